@@ -1,0 +1,3 @@
+from tracelamp.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Plain typed results computed from attributed traces."""

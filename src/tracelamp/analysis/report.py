@@ -1,0 +1,122 @@
+"""The summary: steps, devices, the top owners and what the capture lacks."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from tracelamp.analysis.top import Top, sources, top
+from tracelamp.analysis.view import View
+from tracelamp.common.findings import Finding
+from tracelamp.model import intervals, owned
+from tracelamp.model.arrays import Interner
+from tracelamp.model.owned import Metric, Owned
+from tracelamp.model.trace import is_device_work
+
+_TABLES = ("line", "module", "op", "kernel", "phase")
+
+
+@dataclass
+class StepTime:
+    step: int
+    stage: str | None
+    duration_ns: int
+    window: int
+
+
+@dataclass
+class DeviceTime:
+    events: int = 0
+    sum_ns: int = 0
+    busy_ns: int = 0
+    span_ns: int = 0
+
+
+@dataclass
+class RankSummary:
+    rank: int
+    steps: list[StepTime]
+    device: DeviceTime | None
+
+
+@dataclass
+class StepStatistics:
+    first: int
+    last: int
+    median_ns: int
+    fastest_ns: int
+    slowest_ns: int
+
+
+@dataclass
+class Report:
+    metric: Metric
+    total_ns: int
+    ranks: list[RankSummary]
+    steps: StepStatistics | None
+    device_names: list[str]
+    device_busy_share: float | None
+    coverage: dict[str, float]
+    tops: dict[str, Top]  # Only those with an owner in them.
+    source: dict[str, str]  # For the lines in `tops`.
+    findings: list[Finding]
+
+
+def report(view: View, rows: int = 10) -> Report:
+    metric = view.default_metric
+    ranks: dict[int, RankSummary] = {}
+    for part in view.parts:
+        summary = ranks.setdefault(part.rank, RankSummary(part.rank, [], None))
+        summary.steps += [
+            StepTime(step.number, step.stage, step.duration, part.window) for step in view.steps(part)
+        ]
+        _add_device_time(view, part, summary)
+    tops = {key: top(view, (key,), metric, rows) for key in _TABLES}
+    devices = [summary.device for summary in ranks.values() if summary.device]
+    span_ns = sum(device.span_ns for device in devices)
+    return Report(
+        metric=metric,
+        total_ns=tops["op"].total_ns,
+        ranks=list(ranks.values()),
+        steps=_statistics([step for summary in ranks.values() for step in summary.steps]),
+        device_names=sorted({name for part in view.parts for name in _devices_used(part)}),
+        device_busy_share=sum(device.busy_ns for device in devices) / span_ns if span_ns else None,
+        coverage=view.coverage(),
+        tops={
+            key: found
+            for key, found in tops.items()
+            if any(at.owners[0] not in owned.UNOWNED for at in found.rows)
+        },
+        source=sources(view, tops["line"]),
+        findings=view.findings,
+    )
+
+
+def _statistics(steps: list[StepTime]) -> StepStatistics | None:
+    if not steps:
+        return None
+    numbers, times = [step.step for step in steps], [step.duration_ns for step in steps]
+    return StepStatistics(min(numbers), max(numbers), round(median(times)), min(times), max(times))
+
+
+def _devices_used(part: Owned) -> set[str]:
+    names = part.trace.device_names
+    return {names[track.device] for track in part.trace.tracks if track.device in names}
+
+
+def _add_device_time(view: View, part: Owned, summary: RankSummary) -> None:
+    """Busy time and span are taken per device and window, then summed."""
+    spans = part.trace.spans
+    rows = np.flatnonzero(is_device_work(spans.kind))
+    rows = rows[view.admitted(part, part.spans.step[rows])]
+    if not len(rows):
+        return
+    total = summary.device = summary.device or DeviceTime()
+    devices: Interner[str | None] = Interner()
+    device = devices.numbers(track.device for track in part.trace.tracks)[spans.track[rows]]
+    for number in np.flatnonzero(np.bincount(device)).tolist():
+        start, duration = spans.start[rows[device == number]], spans.duration[rows[device == number]]
+        total.events += len(start)
+        total.sum_ns += int(duration.sum())
+        total.busy_ns += intervals.union_ns(start, start + duration)
+        total.span_ns += int((start + duration).max() - start.min())

@@ -1,0 +1,1 @@
+"""Gives every nanosecond an owner: operator, line, module, phase and step."""

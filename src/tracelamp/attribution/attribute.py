@@ -1,0 +1,183 @@
+"""From a trace to its work: kernel → launch → operator → module and line; backward → forward."""
+
+import numpy as np
+
+from tracelamp.attribution import threads
+from tracelamp.attribution.backward import backward_nodes
+from tracelamp.attribution.owners import owners_of
+from tracelamp.attribution.paths import Merger, SpanPath
+from tracelamp.attribution.threads import StepIndex, Thread
+from tracelamp.model import owned
+from tracelamp.model.arrays import NONE, Array, find, group, none, pick, runs, sum_by
+from tracelamp.model.owned import Owned, SpanOwners, Work
+from tracelamp.model.stacks import BACKWARD, Frame, FrameKind
+from tracelamp.model.trace import Kind, Trace, is_device_work, is_runtime_call
+
+_FRAME_KINDS: dict[int, FrameKind] = {Kind.OP: "op", Kind.ANNOTATION: "annotation"}
+_MAKES_NODE, _LINKED_NODE = 1, 2
+
+
+def attribute(trace: Trace) -> Owned:
+    return _Attribution(trace).result()
+
+
+class _Attribution:
+    def __init__(self, trace: Trace) -> None:
+        self._trace, count = trace, len(trace.spans)
+        self._merger = Merger(trace.python_stacks)
+        self._owners = SpanOwners(none(count), none(count), none(count))
+        self._path, self._python, self._shape = none(count), none(count), none(count)
+
+    def result(self) -> Owned:
+        trace, steps = self._trace, StepIndex(self._trace)
+        rows_of_track = dict(runs(trace.spans.track))
+        hosts = [
+            threads.analyse(trace, number, rows_of_track.get(number, slice(0, 0)), steps)
+            for number, track in enumerate(trace.tracks)
+            if track.device is None and not track.python
+        ]
+        for thread in hosts:
+            self._owners.parent[thread.rows] = _shifted(thread.tree.parent, thread.rows.start)
+            self._owners.step[thread.rows], self._python[thread.rows] = thread.step, thread.python
+        for number, rows in rows_of_track.items():
+            if trace.tracks[number].python:
+                self._owners.step[rows] = steps.at(trace.spans.start[rows])
+
+        nodes, forward = backward_nodes(trace, self._owners.parent)
+        autograd = np.zeros(len(trace.spans), np.int8)
+        autograd[forward[forward >= 0]] = _MAKES_NODE
+        autograd[nodes[forward >= 0]] = _LINKED_NODE
+        for thread in hosts:
+            self._borrow_python(thread, nodes)
+            self._number_paths(thread, autograd[thread.rows])
+        continues_from = none(len(trace.spans))
+        continues_from[nodes[forward >= 0]] = self._forward_stacks(forward[forward >= 0])
+
+        working = self._working_tracks(hosts)
+        host_parts = []
+        while hosts:
+            thread = hosts.pop()
+            parts = self._host_work(thread, continues_from[thread.rows])
+            host_parts += parts if thread.track in working else []
+        work: dict[owned.Metric, Work] = {"host": _joined(host_parts), "device": self._device_work()}
+        stacks = self._merger.stacks.build()
+        links = np.column_stack([nodes, forward])[forward >= 0]
+        return Owned(trace, self._owners, stacks, *owners_of(stacks), work, links)
+
+    def _borrow_python(self, thread: Thread, nodes: Array) -> None:
+        """On a GPU, backward runs on a thread with no Python, on behalf of the one that called it."""
+        timelines, rows = self._trace.timelines, thread.rows
+        runs_backward = np.searchsorted(nodes, rows.start) < np.searchsorted(nodes, rows.stop)
+        if not timelines or not runs_backward:
+            return
+        caller = max(timelines.values(), key=lambda timeline: len(timeline.time))
+        if caller is not timelines.get(thread.track):
+            lacking = (thread.python == NONE) & (thread.anchor == threads.ENCLOSES_NOTHING)
+            self._python[rows][lacking] = threads.stack_at(caller, thread.tree.start[lacking])
+
+    def _number_paths(self, thread: Thread, autograd: Array) -> None:
+        spans, rows, tree = self._trace.spans, thread.rows, thread.tree
+        name, kind = spans.name[rows], spans.kind[rows]
+        anchor = np.where(thread.anchor == threads.ENCLOSES_NOTHING, NONE, thread.anchor)
+        # The operator that makes a node is often nested in others, all of which are forward work.
+        outermost_op = tree.outermost(kind == Kind.OP)
+        makers = outermost_op[autograd == _MAKES_NODE]
+        autograd[makers[autograd[makers] != _LINKED_NODE]] = _MAKES_NODE
+        path, samples = tree.paths(group(name, kind, autograd, anchor)[0])
+        first = len(self._merger.paths)
+        self._path[rows] = path + first
+        columns = (_shifted(pick(path, tree.parent[samples]), first), name[samples], kind[samples])
+        for parent, name_number, kind_number, depth, role in zip(
+            *(column.tolist() for column in (*columns, thread.anchor[samples], autograd[samples])),
+            strict=True,
+        ):
+            frame = self._frame(name_number, kind_number, role)
+            self._merger.paths.append(SpanPath(parent, frame, depth, role == _LINKED_NODE))
+        self._shape[rows] = pick(spans.shape[rows], tree.innermost(kind == Kind.OP))
+
+    def _frame(self, name: int, kind: int, autograd: int) -> Frame:
+        frame = self._trace.special_frames.get(name)
+        if frame is not None and frame.kind == _FRAME_KINDS.get(kind):
+            return frame
+        role = {_MAKES_NODE: "forward", _LINKED_NODE: "backward"}.get(autograd, "")
+        return Frame(_FRAME_KINDS.get(kind, "runtime"), self._trace.names[name], role=role)
+
+    def _forward_stacks(self, forward: Array) -> Array:
+        """The stack around each forward operator, less the operators and marked as backward."""
+        merger = self._merger
+        groups, samples = group(self._path[forward], self._python[forward])
+        contexts = zip(
+            self._path[forward[samples]].tolist(), self._python[forward[samples]].tolist(), strict=True
+        )
+        around = (merger.without_trailing(merger.stack(*context), ("op",)) for context in contexts)
+        rows = [merger.stacks.push(row, BACKWARD) for row in around]
+        stacks: Array = np.array(rows, np.int32)[groups]
+        return stacks
+
+    def _stacks(self, path: Array, python: Array, forward: Array) -> Array:
+        merger = self._merger
+        groups, samples = group(path, python, forward)
+        contexts = zip(*(column[samples].tolist() for column in (path, python, forward)), strict=True)
+        rows = [merger.stack(*context) for context in contexts]
+        rows = [
+            merger.stacks.push(NONE, Frame("unowned", owned.PYTHON)) if row == NONE else row for row in rows
+        ]
+        stacks: Array = np.array(rows, np.int32)[groups]
+        return stacks
+
+    def _working_tracks(self, hosts: list[Thread]) -> set[int]:
+        """Threads that run operators or steps. If there are none, those that run Python or annotations."""
+        kind = self._trace.spans.kind
+        working = {thread.track for thread in hosts if (kind[thread.rows] == Kind.OP).any()}
+        working |= {step.track for step in self._trace.steps}
+        annotated = {thread.track for thread in hosts if (kind[thread.rows] == Kind.ANNOTATION).any()}
+        return working or set(self._trace.timelines) or annotated
+
+    def _host_work(self, thread: Thread, continues_from: Array) -> list[Work]:
+        rows, gaps = thread.rows, thread.gaps
+        path, shape = self._path[rows], self._shape[rows]
+        forward = pick(continues_from, thread.tree.innermost(continues_from >= 0))
+        stack = self._owners.stack[rows] = self._stacks(path, self._python[rows], forward)
+        is_op = self._trace.spans.kind[rows] == Kind.OP
+        gap_stack = self._stacks(pick(path, gaps.span), gaps.python, pick(forward, gaps.span))
+        return [
+            _summed(Work(stack, shape, thread.step, thread.solid_time, is_op)),
+            _summed(Work(gap_stack, pick(shape, gaps.span), gaps.step, gaps.time, np.zeros_like(gaps.time))),
+        ]
+
+    def _device_work(self) -> Work:
+        spans, owners, merger = self._trace.spans, self._owners, self._merger
+        rows = np.flatnonzero(is_device_work(spans.kind))
+        calls = np.flatnonzero(is_runtime_call(spans.kind) & (spans.correlation >= 0))
+        launch = owners.parent[rows] = pick(calls, find(spans.correlation[calls], spans.correlation[rows]))
+        launch_stack, name = pick(owners.stack, launch), spans.name[rows]
+        groups, samples = group(launch_stack, name)
+        stacks = []
+        for launcher, kernel in zip(launch_stack[samples].tolist(), name[samples].tolist(), strict=True):
+            if launcher == NONE:
+                above = merger.stacks.push(NONE, Frame("unowned", owned.NO_LAUNCH))
+            else:
+                above = merger.without_trailing(launcher, ("runtime",))
+            stacks.append(merger.stacks.push(above, Frame("kernel", self._trace.names[kernel])))
+        stack = owners.stack[rows] = np.array(stacks, np.int32)[groups]
+        step = owners.step[rows] = pick(owners.step, launch)
+        return _summed(Work(stack, pick(self._shape, launch), step, spans.duration[rows], np.ones_like(rows)))
+
+
+def _shifted(rows: Array, offset: int) -> Array:
+    return np.where(rows == NONE, rows, rows + offset)
+
+
+def _summed(work: Work) -> Work:
+    groups, samples = group(work.stack, work.shape, work.step)
+    summed = work.take(samples)
+    summed.time, summed.count = (sum_by(groups, column, len(samples)) for column in (work.time, work.count))
+    return summed.take((summed.time > 0) | (summed.count > 0))
+
+
+def _joined(parts: list[Work]) -> Work:
+    columns = (
+        np.concatenate([none(0), *(getattr(part, name) for part in parts)])
+        for name in Work.__dataclass_fields__
+    )
+    return _summed(Work(*columns))

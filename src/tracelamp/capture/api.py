@@ -1,0 +1,117 @@
+"""`tracelamp.profile`."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from tracelamp.capture.recorder import Recorder
+from tracelamp.capture.request import Request
+from tracelamp.capture.session import Session
+from tracelamp.capture.steps import Source
+from tracelamp.capture.store import distributed_rank
+from tracelamp.capture.uncompiled import being_traced, uncompiled
+from tracelamp.common import runfolder
+from tracelamp.common.errors import UsageError
+from tracelamp.common.stages import stage_name
+from tracelamp.common.text import encodable
+
+_IMPORTED_NS = time.time_ns()
+
+
+def profile(
+    path: str | os.PathLike[str],
+    *,
+    skip: int | None = None,
+    steps: int | None = None,
+    max_seconds: float | None = None,
+    max_mb: float | None = None,
+) -> "Profile":
+    """Records a block of code into the run folder `path`.
+
+    `skip=2, steps=3` records steps 2, 3 and 4. With neither, the whole block is recorded. Either way
+    recording ends early at the time or size budget. Wrong arguments raise here; after that nothing
+    that goes wrong in the profiler reaches the job.
+    """
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"path must name a folder, not {path!r}")
+    request = Request.checked(skip, steps, max_seconds, max_mb, whole_block=True)
+    folder = Path(path).expanduser().absolute()
+    _refuse_used_folder(folder)
+    return Profile(folder, request)
+
+
+def _refuse_used_folder(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Give a folder for the run.")
+    if any(map(_is_from_another_run, runfolder.peek_manifests(folder).values())):
+        raise UsageError(f"{folder} already holds a run, and runs are never overwritten. Give a new folder.")
+
+
+def _is_from_another_run(manifest: dict[str, Any]) -> bool:
+    """The processes of one job share a folder, so not every manifest there is a stranger's."""
+    rank = distributed_rank()[0]
+    if rank is not None and manifest.get("rank") is not None:
+        return bool(manifest["rank"] == rank)
+    if (manifest.get("host"), manifest.get("pid")) == (socket.gethostname(), os.getpid()):
+        return True
+    return bool(
+        manifest.get("parent_pid") != os.getppid() or (manifest.get("ended_ns") or 2**63) < _IMPORTED_NS
+    )
+
+
+class Profile:
+    """What `profile()` returns and its `with` block gives."""
+
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path = path
+        self._request = request
+        self._session: Session | None = None
+        self._depth = threading.local()
+
+    def __enter__(self) -> "Profile":
+        outer = Session.current
+        if self._session is not None or (outer is not None and not outer.automatic):
+            raise UsageError("tracelamp.profile() blocks cannot be nested or entered twice. Make a new one.")
+        if outer is not None:
+            outer.recorder.store.note("other-profiler-active", f"tracelamp.profile() wrote {self.path}")
+            outer.stop("other profiler")
+        self._session = Session(self.path, self._request, automatic=False)
+        self._session.start(record_now=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._session is not None:
+            self._session.stop()
+
+    @uncompiled
+    def step(self, stage: object = None) -> AbstractContextManager[None]:
+        """Marks one step. Optional: without it, steps are detected. A step inside a step is part of it."""
+        return _Step(self._session.recorder if self._session else None, self._depth, stage)
+
+
+class _Step:
+    def __init__(self, recorder: Recorder | None, depth: threading.local, stage: object) -> None:
+        self._recorder, self._depth, self._stage = recorder, depth, stage
+
+    @uncompiled
+    def __enter__(self) -> None:
+        if being_traced() or self._recorder is None:
+            return
+        self._depth.value = getattr(self._depth, "value", 0) + 1
+        if self._depth.value == 1:
+            stage = stage_name(self._stage)
+            if stage is None and self._stage is not None:
+                self._recorder.store.note("bad-label", f"a stage given as a {type(self._stage).__name__}")
+            self._recorder.mark(Source.EXPLICIT, end=True, begin=True, stage=stage and encodable(stage))
+
+    @uncompiled
+    def __exit__(self, *exception: object) -> None:
+        if being_traced() or self._recorder is None:
+            return
+        self._depth.value = max(getattr(self._depth, "value", 0) - 1, 0)
+        if self._depth.value == 0:
+            self._recorder.mark(Source.EXPLICIT, end=True, begin=False)

@@ -1,0 +1,41 @@
+"""Starts recording in each Python process under `tracelamp run`."""
+
+import functools
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from tracelamp.capture.request import Request
+from tracelamp.capture.session import Session
+from tracelamp.common.runfolder import REQUEST_VARIABLE
+
+# Python processes that frameworks start for their own purposes.
+_SERVICES = ("torch/_inductor/compile_worker", "multiprocessing.resource_tracker")
+
+
+def start() -> None:
+    asked = json.loads(os.environ[REQUEST_VARIABLE])
+    if any(service in argument for argument in sys.orig_argv[:6] for service in _SERVICES):
+        return
+    # The program itself is recorded even if it uses no framework. Its children are only if they do.
+    is_program = not asked.get("is_child")
+    os.environ[REQUEST_VARIABLE] = json.dumps({**asked, "is_child": True})
+    Session(Path(asked["folder"]), Request(**asked["request"]), automatic=True).start(record_now=is_program)
+    _save_before_hard_exit()
+
+
+def _save_before_hard_exit() -> None:
+    """os._exit, which is how every forked multiprocessing child ends, skips atexit."""
+    hard_exit = os._exit
+
+    @functools.wraps(hard_exit)
+    def _exit(status: int) -> NoReturn:
+        try:
+            if Session.current is not None:
+                Session.current.stop()
+        finally:
+            hard_exit(status)
+
+    os._exit = _exit

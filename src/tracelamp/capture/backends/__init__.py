@@ -1,0 +1,1 @@
+"""Collectors that a window starts and stops together."""

@@ -1,0 +1,46 @@
+"""What a window needs from a collector."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+
+@dataclass
+class WindowContext:
+    """What a window offers its backends."""
+
+    warm_up: bool
+    note: Callable[[str, str], None]
+    # Non-empty once the window should close. A backend that runs often on the window's thread
+    # then calls `close_if_due`: nothing else can interrupt a thread other than the main one.
+    due: list[str]
+    close_if_due: Callable[[], None]
+
+
+class Backend(Protocol):
+    """Collects for one window. `start`, `can_stop` and `stop` are called on the window's thread."""
+
+    name: str
+    # Whether another thread may call `stop`, when the window's own thread never runs again.
+    stops_from_any_thread: bool
+
+    def start(self, context: WindowContext) -> bool:
+        """Returns False, having noted why, where it must not collect."""
+
+    def can_stop(self) -> bool:
+        """Whether this point in the job, which may be any bytecode, is a safe one to stop at."""
+
+    def stop(self) -> None: ...
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Writes its files, and returns its entry in the window record."""
+
+    def leave_in_forked_child(self) -> None:
+        """Stops the collection that a forked child inherited."""
+
+    def estimated_bytes(self) -> int:
+        """How much of the size budget has been used. Called from any thread."""
+
+    def exempt_ns(self) -> int:
+        """Time so far that the time budget does not count. Called from any thread."""

@@ -1,0 +1,171 @@
+"""Operators and kernels, from torch's profiler (Kineto)."""
+
+import gc
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+from tracelamp.capture.backends.base import WindowContext
+from tracelamp.capture.store import distributed_rank
+from tracelamp.common import runfolder
+
+_CLOCK_MARKS = 8
+_DEVICES = ("cuda", "xpu")  # ROCm builds call themselves cuda.
+_DRIVER_NODES = {"cuda": ("/dev/nvidiactl", "/dev/dxg"), "hip": ("/dev/kfd",), "xpu": ("/dev/dri",)}
+
+
+def device_in_use(torch: Any) -> str | None:
+    """The accelerator that the job has initialised."""
+    return next(
+        (name for name in _DEVICES if hasattr(torch, name) and getattr(torch, name).is_initialized()), None
+    )
+
+
+def would_wake_a_gpu(torch: Any) -> bool:
+    """Kineto's first start initialises the GPU driver, which fixes the visible devices and breaks fork."""
+    return device_in_use(torch) is None and any(
+        getattr(torch.version, build, None)
+        and (os.name == "nt" or any(Path(node).exists() for node in nodes))
+        for build, nodes in _DRIVER_NODES.items()
+    )
+
+
+@contextmanager
+def _kineto_quiet() -> Iterator[None]:
+    """Kineto reads this at its first start. Without it, every window prints to the job's stderr."""
+    ours = "KINETO_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ["KINETO_LOG_LEVEL"]
+
+
+class TorchBackend:
+    name = "torch"
+    stops_from_any_thread = False  # It appears to work, and then the export segfaults.
+
+    def __init__(self, torch: Any, *, job_is_profiling: bool, device_may_come_later: bool) -> None:
+        self._torch = torch
+        self._job_is_profiling = job_is_profiling
+        self._device_may_come_later = device_may_come_later
+        self._device: str | None = None
+        self._profiler: Any = None
+        self._clock_marks: list[int] = []
+
+    def start(self, context: WindowContext) -> bool:
+        torch = self._torch
+        if self._job_is_profiling or torch.autograd._profiler_enabled():
+            context.note("other-profiler-active", "")
+            return False
+        self._device = device_in_use(torch)
+        if self._device is None and self._device_may_come_later:
+            self._device = next(
+                (name for name in _DEVICES if hasattr(torch, name) and getattr(torch, name).is_available()),
+                None,
+            )
+        activity = self._device and getattr(torch.profiler.ProfilerActivity, self._device.upper(), None)
+        traceable = activity in torch.profiler.supported_activities()
+        self._keep_cupti_attached_under_cuda_graphs()
+        # Not torch.profiler.profile: it imports Inductor, and prints warnings into the job's output.
+        self._profiler = torch.autograd.profiler.profile(
+            use_kineto=True, record_shapes=True, **({"use_device": self._device} if traceable else {})
+        )
+        with _kineto_quiet():
+            self._profiler.__enter__()
+        try:
+            self._describe_rank()
+            self._mark_clock()
+        except BaseException:
+            self._profiler.__exit__(None, None, None)
+            raise
+        return True
+
+    def can_stop(self) -> bool:
+        torch = self._torch
+        # The autograd engine swaps the thread's profiler state in and out around each node.
+        if torch._C._current_graph_task_id() != -1:
+            return False
+        # Stopping synchronises, which would ruin a graph that is being captured.
+        return not (device_in_use(torch) == "cuda" and torch.cuda.is_current_stream_capturing())
+
+    def stop(self) -> None:
+        try:
+            self._mark_clock()
+            self._end_open_annotations()
+        finally:
+            if self._device != device_in_use(self._torch):
+                self._profiler.use_device = None  # Or its closing sync would create a GPU context.
+            self._profiler.__exit__(None, None, None)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        profiler, self._profiler = self._profiler, None
+        try:
+            with runfolder.appearing_whole(folder / runfolder.TORCH_TRACE) as partial:
+                profiler.export_chrome_trace(str(partial))
+        finally:
+            profiler.kineto_results = None  # Reference cycles would keep the events alive.
+        return {
+            "file": runfolder.TORCH_TRACE,
+            "version": str(self._torch.__version__),
+            # Stopping synchronises this device, so a trace with no call to it shows that tracing failed.
+            "device": self._device if self._device == device_in_use(self._torch) else None,
+            "clock_marks_ns": self._clock_marks,
+        }
+
+    def leave_in_forked_child(self) -> None:
+        if self._device is None and self._torch.autograd._profiler_enabled():
+            self._end_open_annotations()
+            self._torch.autograd._disable_profiler()
+            self._torch.autograd.profiler._run_on_profiler_stop()
+        else:  # CUPTI must not be called after a fork.
+            self._torch.autograd._enable_record_function(False)
+
+    def estimated_bytes(self) -> int:
+        return 0  # Kineto has no counter. The line log's estimate covers operators.
+
+    def exempt_ns(self) -> int:
+        return 0
+
+    def _mark_clock(self) -> None:
+        """Reads our clock inside a few of Kineto's spans, so that the reader can align the two."""
+        torch = self._torch
+        annotation = getattr(
+            torch._C._profiler, "_RecordFunctionFast", torch.autograd.profiler.record_function
+        )
+        for _ in range(_CLOCK_MARKS):
+            with annotation(runfolder.CLOCK_MARK):
+                now = perf_counter_ns()
+            self._clock_marks.append(now)
+
+    def _end_open_annotations(self) -> None:
+        """A record_function that ends in a later window writes into this one's freed events.
+
+        Ending one early is safe, since its own exit then does nothing.
+        """
+        classes = [self._torch.autograd.profiler.record_function]
+        for known in classes:
+            classes.extend(known.__subclasses__())
+        for found in gc.get_referrers(*classes):
+            if type(found) in classes and getattr(found, "record", None) is not None:
+                self._torch.ops.profiler._record_function_exit._RecordFunction(found.record)
+
+    def _describe_rank(self) -> None:
+        """Lets other tools read the trace file as one rank of the job."""
+        rank, world_size = distributed_rank()
+        if rank is not None:
+            described = json.dumps({"rank": rank, "world_size": world_size})
+            self._torch.autograd._add_metadata_json("distributedInfo", described)
+
+    def _keep_cupti_attached_under_cuda_graphs(self) -> None:
+        """Before CUDA 12.6, detaching CUPTI and attaching it again crashes jobs that replay graphs."""
+        inductor = sys.modules.get("torch._inductor.config")
+        if self._device == "cuda" and inductor and inductor.triton.cudagraphs:
+            os.environ.setdefault("DISABLE_CUPTI_LAZY_REINIT", "1")
+            os.environ.setdefault("TEARDOWN_CUPTI", "0")

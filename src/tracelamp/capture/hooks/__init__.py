@@ -1,0 +1,1 @@
+"""What marks steps with no change to the job's code."""

@@ -1,0 +1,146 @@
+"""The log that the tracers fill, and the table of code that it refers to."""
+
+import linecache
+import os
+import sys
+from array import array
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+from time import perf_counter_ns
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from tracelamp.capture.backends.base import WindowContext
+from tracelamp.capture.lines.modules import ModuleNames
+from tracelamp.common import roles
+from tracelamp.common.runfolder import LINE_BITS
+from tracelamp.common.text import encodable
+
+_COMPILER_ENTRIES = {
+    ("torch/_dynamo/convert_frame.py", "_compile"),
+    ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
+}
+_LONGEST_SOURCE_LINE = 500
+
+# The size estimate. A record takes 16 bytes; a gap longer than any plain line of Python is taken to
+# hold operators, whose events (with their share of backward) take about this much in a trace file.
+_RECORD_BYTES = 16
+_OPERATOR_GAP_NS = 4_000
+_OPERATOR_GAP_BYTES = 2_000
+_GAPS_SAMPLED = 200
+
+
+class Watch(Enum):
+    """What a tracer does with the frames of one code object."""
+
+    LINES = auto()
+    CALLS = auto()  # Log entry and exit only.
+    MUTE = auto()  # The same, and log nothing inside: an import, or a compilation.
+    MODULE = auto()
+
+
+class Watched(NamedTuple):
+    watch: Watch
+    place: int  # Add a line number to get its token.
+
+
+class LineLog:
+    def __init__(self, context: WindowContext, working_folder: str) -> None:
+        self.context = context
+        self.records = array("q")
+        self.modules = ModuleNames()
+        # By id: hashing a code object is slow, and equal ones can come from different files.
+        self.watched: dict[int, Watched | None] = {}
+        self.is_compiling = False
+        self._alive: list[CodeType] = []
+        self._codes: list[dict[str, Any]] = []
+        self._files: list[str] = []
+        self._working_folder = working_folder.rstrip(os.sep) + os.sep
+        self._muted_since: int | None = None
+        self._muted_ns = 0
+        self._estimated_to = self._estimate = 0
+        module = sys.modules.get("torch.nn.modules.module")
+        self._module_call = getattr(module.Module.__call__, "__code__", None) if module else None
+        if module and hasattr(module.Module, "_wrapped_call_impl"):
+            self._module_call = module.Module._wrapped_call_impl.__code__
+
+    def learn(self, frame: FrameType) -> Watched | None:
+        """Decides, once, what to do with this frame's code."""
+        code = frame.f_code
+        self._alive.append(code)
+        watched = self.watched[id(code)] = self._decide(code, frame.f_globals)
+        return watched
+
+    def running_frames(self, frame: FrameType | None) -> Iterator[FrameType]:
+        """The stack from its outermost frame in to `frame`."""
+        frames = []
+        while frame is not None:
+            frames.append(frame)
+            frame = frame.f_back
+        return reversed(frames)
+
+    def mute(self, watched: Watched) -> None:
+        self._muted_since = perf_counter_ns()
+        self.is_compiling = self._codes[(watched.place >> LINE_BITS) - 1]["path"].startswith("torch/")
+
+    def unmute(self) -> None:
+        self._muted_ns, self._muted_since, self.is_compiling = self.muted_ns(), None, False
+
+    def muted_ns(self) -> int:
+        since = self._muted_since
+        return self._muted_ns + (0 if since is None else perf_counter_ns() - since)
+
+    def estimated_bytes(self) -> int:
+        records, first, last = self.records, self._estimated_to, len(self.records) // 2 - 1
+        if last > first:
+            sampled = range(first, last, (last - first) // _GAPS_SAMPLED | 1)
+            long = sum(records[2 * at + 2] - records[2 * at] > _OPERATOR_GAP_NS for at in sampled)
+            each = _RECORD_BYTES + _OPERATOR_GAP_BYTES * long / len(sampled)
+            self._estimate, self._estimated_to = self._estimate + int((last - first) * each), last
+        return self._estimate
+
+    def save(self, path: Path) -> dict[str, Any]:
+        records = self.records[:]
+        del self.records[:]
+        for token in set(records[1::2]):
+            code, line = divmod(abs(token), 1 << LINE_BITS)
+            if code and (text := linecache.getline(self._files[code - 1], line).rstrip()):
+                self._codes[code - 1]["source"][str(line)] = encodable(text[:_LONGEST_SOURCE_LINE])
+        if sys.byteorder == "big":
+            records.byteswap()
+        with path.open("wb") as file:
+            records.tofile(file)
+        return {"records": len(records) // 2, "codes": self._codes, "modules": self.modules.paths()}
+
+    def _decide(self, code: CodeType, scope: dict[str, Any]) -> Watched | None:
+        if code is self._module_call:
+            return Watched(Watch.MODULE, 0)
+        role, path = self._role(code, scope)
+        if code.co_name == "_find_and_load" and path == "<frozen importlib._bootstrap>":
+            # Start-up imports are nobody's bottleneck, but one inside a steady step belongs to its line.
+            watch, role = Watch.MUTE, "import" if self.context.warm_up else "framework"
+        elif (path, code.co_name) in _COMPILER_ENTRIES:
+            watch = Watch.MUTE
+        elif role == "framework":
+            return None
+        else:
+            watch = Watch.CALLS if role == "backward" else Watch.LINES
+        function = encodable(getattr(code, "co_qualname", code.co_name))
+        self._codes.append({"path": encodable(path), "function": function, "role": role, "source": {}})
+        self._files.append(code.co_filename)
+        return Watched(watch, len(self._codes) << LINE_BITS)
+
+    def _role(self, code: CodeType, scope: dict[str, Any]) -> tuple[roles.Role, str]:
+        role, path = roles.classify(code.co_filename, code.co_name)
+        if path == "<string>" and scope.get("__name__") == "__main__" and sys.argv[:1] == ["-c"]:
+            return "user", path
+        if role != "user":
+            return role, path
+        if "async_compile" in scope:  # Inductor's output, in a cache folder of any name.
+            return "generated", Path(path).name
+        package = str(scope.get("__name__")).partition(".")[0]
+        _, found, rest = path.replace(os.sep, "/").rpartition(f"/{package}/")
+        if found and roles.is_framework(package):  # Installed in editable mode.
+            return roles.package_role(f"{package}/{rest}", code.co_name), f"{package}/{rest}"
+        return role, path.removeprefix(self._working_folder)

@@ -1,0 +1,168 @@
+"""Tracers for Python before 3.12. Their callbacks run for every call, so they are written for speed."""
+
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from time import perf_counter_ns
+from types import FrameType
+from typing import Any
+
+from tracelamp.capture.lines.log import LineLog, Watch
+from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.common.runfolder import LEAVE
+
+_Callback = Callable[[FrameType, str, Any], Any]
+
+
+class SettraceTracer:
+    """Exact lines, through sys.settrace."""
+
+    @staticmethod
+    def is_free() -> bool:
+        return sys.gettrace() is None
+
+    def __init__(self, log: LineLog) -> None:
+        self._log = log
+        self._thread = get_ident()
+        self._on_call = self._callbacks()
+
+    def start(self, frame: FrameType) -> None:
+        for running in self._log.running_frames(frame):
+            running.f_trace = self._on_call(running, "call", None)
+        sys.settrace(self._on_call)
+
+    def stop(self) -> bool:
+        """Returns whether it traced until now."""
+        if get_ident() != self._thread:
+            self._log.context.due.append("stopped")  # Its next line then takes it off.
+            return True
+        stayed_on = sys.gettrace() is self._on_call
+        if stayed_on:
+            sys.settrace(None)
+        for running in self._log.running_frames(sys._getframe()):
+            if getattr(running.f_trace, "__module__", None) == __name__:
+                running.f_trace, running.f_trace_lines = None, True
+        # An exception in a callback removes the hook, and Ctrl-C often lands in one.
+        return stayed_on or (sys.gettrace() is None and _is_interrupted())
+
+    @uncompiled
+    def _callbacks(self) -> _Callback:
+        log = self._log
+        write, now, due = log.records.fromlist, perf_counter_ns, log.context.due
+        known, module_number = log.watched, log.modules.number
+        line_callbacks: dict[int, _Callback] = {}
+        muted = False
+
+        def close_if_due() -> None:
+            if "stopped" not in due:
+                log.context.close_if_due()
+            elif sys.gettrace() is on_call:
+                sys.settrace(None)
+
+        def following_lines(place: int) -> _Callback:
+            def on_event(frame: FrameType, event: str, argument: Any) -> None:
+                if event == "line":
+                    write([now(), place + (frame.f_lineno or 0)])
+                    if due:
+                        close_if_due()
+                elif event == "return":
+                    write([now(), LEAVE])
+
+            return on_event
+
+        def on_return(frame: FrameType, event: str, argument: Any) -> None:
+            if event == "return":
+                write([now(), LEAVE])
+
+        def on_muted_return(frame: FrameType, event: str, argument: Any) -> None:
+            nonlocal muted
+            if event == "return":
+                muted = False
+                log.unmute()
+                write([now(), LEAVE])
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> _Callback | None:
+            nonlocal muted
+            if muted:
+                return None
+            try:
+                watched = known[id(frame.f_code)]
+            except KeyError:
+                watched = log.learn(frame)
+            if watched is None:
+                return None
+            watch, place = watched
+            if not place:
+                frame.f_trace_lines = False
+                write([now(), -module_number(frame)])
+                return on_return
+            write([now(), -place - (frame.f_lineno or 0)])
+            if place in line_callbacks:
+                return line_callbacks[place]
+            if watch is Watch.LINES:
+                return line_callbacks.setdefault(place, following_lines(place))
+            frame.f_trace_lines = False
+            if watch is Watch.CALLS:
+                return on_return
+            muted = True
+            log.mute(watched)
+            return on_muted_return
+
+        return on_call
+
+
+def _is_interrupted() -> bool:
+    errors = (sys.exc_info()[1], getattr(sys, "last_value", None))
+    return any(isinstance(error, KeyboardInterrupt) for error in errors)
+
+
+class CallTracer:
+    """Functions and modules only, through sys.setprofile, for when another tool owns sys.settrace."""
+
+    @staticmethod
+    def is_free() -> bool:
+        return sys.getprofile() is None
+
+    def __init__(self, log: LineLog) -> None:
+        self._log = log
+        self._thread = get_ident()
+        self._muted_by: FrameType | None = None
+
+    def start(self, frame: FrameType) -> None:
+        for running in self._log.running_frames(frame):
+            self._on_event(running, "call", None)
+        sys.setprofile(self._on_event)
+
+    def stop(self) -> bool:
+        if get_ident() != self._thread:
+            self._log.context.due.append("stopped")
+            return True
+        stayed_on = sys.getprofile() == self._on_event
+        if stayed_on:
+            sys.setprofile(None)
+        return stayed_on
+
+    @uncompiled
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        log = self._log
+        if event not in ("call", "return") or self._muted_by not in (None, frame):
+            return
+        code = frame.f_code
+        watched = log.watched[id(code)] if id(code) in log.watched else log.learn(frame)
+        if watched is None:
+            return
+        if event == "return":
+            token, self._muted_by = LEAVE, None
+            log.unmute()
+        elif watched.watch is Watch.MODULE:
+            token = -log.modules.number(frame)
+        else:
+            token = -watched.place - code.co_firstlineno
+            if watched.watch is Watch.MUTE:
+                self._muted_by = frame
+                log.mute(watched)
+        log.records.fromlist([perf_counter_ns(), token])
+        if "stopped" in log.context.due:
+            sys.setprofile(None)
+        elif log.context.due:
+            log.context.close_if_due()

@@ -1,0 +1,388 @@
+"""The recorder: a state machine that turns steps and a request into windows.
+
+Nobody knows in advance whether a job has steps, or how many. So recording starts at once with a
+warm-up window, which is dropped when the window that was asked for has a step in it.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, Protocol
+
+from tracelamp.capture.backends.base import Backend
+from tracelamp.capture.request import Request
+from tracelamp.capture.steps import Source, StepClock
+from tracelamp.capture.store import Store, describe
+from tracelamp.capture.threads import at_thread_exit
+from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.capture.watchdog import Watchdog, die_of_sigterm, on_main_thread
+from tracelamp.capture.window import Window
+from tracelamp.common.runfolder import WindowEntry
+
+_WARM_UP_STEPS = 2
+_HAND_OVER_SECONDS = 2.0
+_WORTH_KEEPING_NS = 100_000_000
+
+
+class State(Enum):
+    IDLE = "idle"
+    WARM_UP = "warm-up"  # The fallback window is open.
+    WAITING = "waiting"  # For the first step that was asked for.
+    RECORDING = "recording"
+    DONE = "done"  # Unless a better source of steps turns up.
+    STOPPED = "stopped"
+
+
+TRANSITIONS = {
+    State.IDLE: {State.WAITING, State.STOPPED},
+    State.WAITING: {State.WARM_UP, State.RECORDING, State.DONE, State.STOPPED},
+    State.WARM_UP: {State.WAITING, State.RECORDING},
+    State.RECORDING: {State.DONE, State.WARM_UP},
+    State.DONE: {State.WAITING, State.STOPPED},
+    State.STOPPED: set(),
+}
+
+
+class Frameworks(Protocol):
+    """The job's frameworks, as the recorder sees them."""
+
+    def backends(self, *, warm_up: bool) -> list[Backend]: ...
+
+    def follow(self, source: Source, state: State) -> None:
+        """Hears of each change, to remove the hooks that are no longer needed."""
+
+    def is_helper_process(self) -> bool: ...
+
+
+class Recorder:
+    """Its public methods may be called from any thread, and never raise into the job."""
+
+    def __init__(self, store: Store, request: Request, frameworks: Frameworks) -> None:
+        self.state = State.IDLE
+        self.store = store
+        self.clock = StepClock()
+        self._request = request
+        self._frameworks = frameworks
+        self._window: Window | None = None
+        self._work_began_ns: int | None = None
+        self._lock = threading.Lock()
+        self._inside: int | None = None
+        self._sigterm_waits = False
+        self._watchdog = Watchdog(self._poll, self._close_if_due, self._on_sigterm)
+
+    def start(self, *, record_now: bool = True) -> None:
+        self._run(self._start, record_now)
+
+    def stop(self, reason: str = "end") -> None:
+        self._call_window_home(reason)
+        self._run(self._stop, reason)
+
+    def work_began(self) -> None:
+        """A model is called for the first time: set-up is over, and this is the thread to record."""
+        if self._work_began_ns is None:
+            self._move_here()
+            self._run(self._work_began)
+
+    def mark(self, source: Source, *, end: bool, begin: bool, stage: str | None = None) -> None:
+        """Ends the open step, begins the next, or both."""
+        if source > self.clock.source:
+            self._move_here()
+        if source >= self.clock.source:
+            self._run(self._mark, source, end, begin, stage)
+
+    def close_warm_up(self) -> None:
+        """A framework is about to be imported, which is slow under the line tracer."""
+        self._run(self._close_warm_up)
+
+    def backends_changed(self) -> None:
+        """A framework has been imported, so the window that is open does not see it."""
+        self._run(self._backends_changed)
+
+    def renew_soon(self) -> None:
+        """Reopens the warm-up window at the next safe point, since a device has come into use."""
+        if self.state is State.WARM_UP and self._window is not None:
+            self._window.context.due.append("renew")
+            self._watchdog.nudge()
+
+    def give_way(self) -> None:
+        """Closes the window because the job is starting a profiler of its own."""
+        if self._inside != threading.get_ident():
+            self._call_window_home("other profiler")
+            self._run(self._give_way)
+
+    @property
+    def is_acting(self) -> bool:
+        return self._inside == threading.get_ident()
+
+    def leave_in_forked_child(self) -> None:
+        window, self._window, self.state = self._window, None, State.STOPPED
+        self._lock = threading.Lock()
+        self._watchdog.disarm()
+        self._watchdog.release_nudge_signal()
+        if window is not None:
+            window.leave_in_forked_child()
+        self._frameworks.follow(self.clock.source, self.state)
+
+    def _run(self, action: Callable[..., None], *arguments: Any, wait: bool = True) -> None:
+        thread = threading.get_ident()
+        if self._inside == thread or not self._lock.acquire(wait):
+            return
+        try:
+            self._inside = thread
+            if self.state is not State.STOPPED:
+                action(*arguments)
+        except Exception as error:
+            self.store.note("profiler-fault", describe(error))
+        finally:
+            self._inside = None
+            self._lock.release()
+            if self._sigterm_waits and on_main_thread():
+                self._on_sigterm()
+
+    def _enter(self, state: State) -> None:
+        if state not in TRANSITIONS[self.state]:
+            raise RuntimeError(f"the recorder cannot go from {self.state.value} to {state.value}")
+        self.state = state
+        self.store.manifest.state = state.value
+        if state in (State.DONE, State.STOPPED):
+            self._watchdog.disarm()
+        elif state is not State.WAITING:
+            self._watchdog.arm()
+        self._frameworks.follow(self.clock.source, state)
+
+    def _start(self, record_now: bool) -> None:
+        self._enter(State.WAITING)
+        if self._request.is_whole_block:
+            self._open(State.RECORDING)
+        elif record_now:
+            self._open(State.WARM_UP)
+
+    def _stop(self, reason: str) -> None:
+        if self.clock.source is Source.MODULE:  # Only the next call would have ended it.
+            self._end_step(time.perf_counter_ns())
+        if self._window is not None:
+            self._close(reason)
+        if self.state is not State.STOPPED:
+            self._enter(State.STOPPED)
+            self._watchdog.release_nudge_signal()
+            self.store.manifest.ended_ns = time.time_ns()
+            if self.store.is_written:
+                self._save_manifest()
+
+    def _backends_changed(self) -> None:
+        window = self._window
+        if self.state is State.RECORDING and window is not None and window.is_on_this_thread:
+            self._close("renew")
+            self._enter(State.WAITING)
+            self._open(State.RECORDING)
+        self._open_warm_up()
+
+    def _work_began(self) -> None:
+        window = self._window
+        if window is not None and window.is_on_this_thread and not window.has("torch"):
+            self._close_warm_up()
+        self._open_warm_up()
+        self._work_began_ns = time.perf_counter_ns()
+
+    def _mark(self, source: Source, end: bool, begin: bool, stage: str | None) -> None:
+        if source > self.clock.source:
+            self._change_source(source, first_step_is_over=source is Source.OPTIMIZER)
+        now_ns, state = time.perf_counter_ns(), self.state
+        if source is self.clock.source and end:
+            self._end_step(now_ns)
+        if source is self.clock.source and begin and self.state is not State.STOPPED:
+            self._open_if_asked()
+            # Opening or saving a window is no part of any step.
+            self.clock.begin(now_ns if self.state is state else time.perf_counter_ns(), stage)
+
+    def _change_source(self, source: Source, first_step_is_over: bool) -> None:
+        """The steps counted so far were not steps after all, so the request starts over."""
+        self.clock.restart(source)
+        for entry in self.store.manifest.windows:
+            entry.warm_up = entry.warm_up or not self._request.is_whole_block
+        window = self._window
+        if window is not None:
+            window.record.steps.clear()
+        if not self._request.is_whole_block and self.state in (State.RECORDING, State.DONE):
+            self._enter(State.WARM_UP if window else State.WAITING)
+        self._frameworks.follow(source, self.state)
+        if first_step_is_over:
+            opened_ns = window.record.start_ns if window else time.perf_counter_ns()
+            after_set_up = self._work_began_ns if not self._request.is_whole_block else None
+            self.clock.begin(max(opened_ns, after_set_up or 0), None)
+            if self.state is State.WARM_UP and self._request.skip == 0:
+                self._enter(State.RECORDING)
+        elif self._request.skip > 0:
+            self._open_warm_up()
+
+    def _open_if_asked(self) -> None:
+        if self.clock.finished >= self._request.skip:
+            self._close_warm_up()
+            if self.state is State.WAITING:
+                self._open(State.RECORDING)
+
+    def _end_step(self, now_ns: int) -> None:
+        step, window, request = self.clock.end(now_ns), self._window, self._request
+        if step is None or window is None:
+            return
+        if self.state is State.WARM_UP:
+            window.add_step(step)
+            # Where the skip allows, one step runs unrecorded, to recover from saving this window.
+            if self.clock.finished >= min(_WARM_UP_STEPS, request.skip - 1):
+                self._close_soon("steps")
+            return
+        if "steps" not in window.context.due:
+            window.add_step(step)
+        recorded = len(window.record.steps)
+        if (request.steps is not None and recorded >= request.steps) or (
+            request.flexible and window.budget_used(request)[0] * (recorded + 1) > max(recorded, 1)
+        ):
+            self._close_soon("steps")
+
+    def _open(self, state: State) -> None:
+        if self._frameworks.is_helper_process():
+            self._withdraw()
+            return
+        warm_up = state is State.WARM_UP
+        backends = self._frameworks.backends(warm_up=warm_up)
+        window = Window(backends, warm_up=warm_up, close_if_due=self._close_if_due)
+        self._enter(state)
+        self._save_manifest()
+        if not on_main_thread():
+            at_thread_exit(self._on_thread_exit)
+        self._window = window
+        window.start()
+
+    def _open_warm_up(self) -> None:
+        if self.state is State.WAITING and self.clock.finished == 0:
+            self._open(State.WARM_UP)
+
+    def _close_warm_up(self) -> None:
+        if self.state is State.WARM_UP:
+            self._close_soon("renew" if self.clock.source is Source.NONE else "steps")
+
+    def _close_soon(self, reason: str) -> None:
+        assert self._window is not None
+        if self._window.is_on_this_thread and self._window.can_stop():
+            self._close(reason)
+        elif reason not in self._window.context.due:
+            self._window.context.due.append(reason)
+
+    def _close(self, reason: str) -> None:
+        window, self._window = self._window, None
+        assert window is not None
+        warm_up, busy_ns = self.state is State.WARM_UP, window.busy_ns()
+        if reason == "budget":
+            window.note("budget-reached", window.budget_used(self._request)[1])
+        elif reason == "other profiler":
+            window.note("other-profiler-active")
+        try:
+            window.stop()
+            if self._frameworks.is_helper_process():
+                return
+            if self._is_worth_saving(window, warm_up, reason, busy_ns):
+                self._save(window, warm_up, reason)
+        except OSError as error:
+            self.store.note("profiler-fault", f"a window could not be saved: {describe(error)}")
+        finally:
+            self._enter(State.WAITING if warm_up else State.DONE)
+            if self._frameworks.is_helper_process():
+                self._withdraw()
+            else:
+                self._save_manifest()
+
+    def _is_worth_saving(self, window: Window, warm_up: bool, reason: str, busy_ns: int) -> bool:
+        if window.record.steps or window.record.findings:
+            return True
+        if warm_up:
+            return reason != "renew" or busy_ns > _WORTH_KEEPING_NS
+        # The job ended just as this window opened, and the warm-up window has its steps.
+        return reason != "end" or not any(entry.steps for entry in self.store.manifest.windows)
+
+    def _save(self, window: Window, warm_up: bool, reason: str) -> None:
+        folder = self.store.new_window_folder()
+        window.save(folder)
+        earlier = list(self.store.manifest.windows)
+        steps = [step.step for step in window.record.steps]
+        self.store.manifest.windows.append(WindowEntry(folder.name, warm_up, reason, steps))
+        lost = any(note.code in ("window-lost", "profiler-fault") for note in window.record.findings)
+        if steps and not lost:
+            self.store.drop_windows([entry for entry in earlier if entry.warm_up])
+
+    def _save_manifest(self) -> None:
+        manifest = self.store.manifest
+        manifest.step_source = self.clock.source.name.lower() if self.clock.source else None
+        manifest.steps_seen = self.clock.finished
+        self.store.save()
+
+    def _withdraw(self) -> None:
+        self._enter(State.STOPPED)
+        self.store.erase()
+
+    def _give_way(self) -> None:
+        if self._window is not None and self._window.is_on_this_thread:
+            self._close("other profiler")
+
+    def _move_here(self) -> None:
+        """Work runs on this thread, so a warm-up window on another one would record nothing."""
+        if self.state is State.WARM_UP:
+            self._call_window_home("renew")
+
+    def _call_window_home(self, reason: str) -> None:
+        """Asks the window's own thread, if it is another one, to close it. Waits a little for that."""
+        window = self._window
+        if window is None or window.is_on_this_thread:
+            return
+        window.context.due.append("moved" if reason == "renew" else reason)
+        if window.owner == threading.main_thread().ident:
+            self._watchdog.nudge(wake=True)
+        deadline = time.monotonic() + _HAND_OVER_SECONDS
+        while self._window is window and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def _poll(self) -> None:
+        window = self._window
+        if window is None or not window.record.start_ns:
+            return
+        window.threads.sample()
+        if not window.context.due:
+            if self._frameworks.is_helper_process():
+                window.context.due.append("helper")
+            elif window.budget_used(self._request)[0] >= 1:
+                window.context.due.append("budget")
+        if window.context.due and window.owner == threading.main_thread().ident:
+            self._watchdog.nudge()
+
+    def _close_if_due(self) -> None:
+        self._run(self._close_due_window, wait=False)
+
+    def _close_due_window(self) -> None:
+        window = self._window
+        if window is None:
+            if self.state is State.DONE and on_main_thread():
+                self._watchdog.disarm()
+        elif window.context.due and window.is_on_this_thread and window.can_stop():
+            reason = window.context.due[0]
+            self._close("renew" if reason == "moved" else reason)
+            if reason == "renew":
+                self._open_warm_up()
+
+    def _on_thread_exit(self) -> None:
+        if self._window is not None and self._window.is_on_this_thread:
+            self._run(self._end_with_thread)
+
+    def _end_with_thread(self) -> None:
+        if self.clock.source is Source.MODULE:
+            self._end_step(time.perf_counter_ns())
+        if self._window is not None:
+            self._close("end")
+
+    @uncompiled
+    def _on_sigterm(self) -> None:
+        self._sigterm_waits = self.is_acting
+        if not self._sigterm_waits:
+            try:
+                self.stop("SIGTERM")
+            finally:
+                die_of_sigterm()

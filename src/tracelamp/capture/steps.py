@@ -1,0 +1,35 @@
+"""The step clock: numbers steps, and decides whose word on them counts."""
+
+from enum import IntEnum
+
+from tracelamp.common.runfolder import StepRecord
+
+
+class Source(IntEnum):
+    """Who marks steps. A higher source silences the lower ones and restarts the count."""
+
+    NONE = 0
+    MODULE = 1
+    OPTIMIZER = 2
+    FRAMEWORK = 3
+    EXPLICIT = 4
+
+
+class StepClock:
+    def __init__(self) -> None:
+        self.source = Source.NONE
+        self.finished = 0
+        self._open: tuple[int, str | None] | None = None
+
+    def restart(self, source: Source) -> None:
+        self.source, self.finished, self._open = source, 0, None
+
+    def begin(self, now_ns: int, stage: str | None) -> None:
+        self._open = (now_ns, stage)
+
+    def end(self, now_ns: int) -> StepRecord | None:
+        if self._open is None:
+            return None
+        (start_ns, stage), self._open = self._open, None
+        self.finished += 1
+        return StepRecord(self.finished - 1, start_ns, now_ns, stage)

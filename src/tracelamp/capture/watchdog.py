@@ -1,0 +1,120 @@
+"""Bounds a window that no step will close, and saves one that SIGTERM would lose."""
+
+import _thread
+import os
+import select
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+
+from tracelamp.capture.uncompiled import uncompiled
+
+_POLL_SECONDS = 0.05
+_SIGTERM_GRACE_SECONDS = 5.0
+# Ignored by default and next to unused, so a handler for it changes nothing for the job.
+_NUDGE = getattr(signal, "SIGURG", None)
+
+
+def on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+class Watchdog:
+    """Calls `poll` from a thread of its own; `nudged` and `terminated` run on the main thread."""
+
+    def __init__(
+        self, poll: Callable[[], None], nudged: Callable[[], None], terminated: Callable[[], None]
+    ) -> None:
+        self._poll, self._nudged, self._terminated = poll, nudged, terminated
+        self._sockets: tuple[socket.socket, socket.socket] | None = None
+        self._wakeup_fd: int | None = None
+        self._handling_sigterm = False
+
+    def arm(self) -> None:
+        if self._sockets is not None:
+            return
+        self._sockets = reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        if on_main_thread():
+            if _NUDGE and signal.getsignal(_NUDGE) is signal.SIG_DFL:
+                signal.signal(_NUDGE, self._on_nudge)
+            if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+                signal.signal(signal.SIGTERM, self._on_sigterm)
+                self._listen_for_signals(writer.fileno())
+        # Not a threading.Thread, which the job would see and perhaps try to join.
+        _thread.start_new_thread(self._watch, (reader, writer))
+
+    def disarm(self) -> None:
+        """Gives the signals back. Only the main thread can, so another one leaves that to a nudge."""
+        if not on_main_thread():
+            self.nudge()
+            return
+        if self._wakeup_fd is not None:
+            current = signal.set_wakeup_fd(-1)
+            if current != self._wakeup_fd:
+                signal.set_wakeup_fd(current)
+            self._wakeup_fd = None
+        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        sockets, self._sockets = self._sockets, None
+        if sockets is not None:
+            sockets[1].close()
+
+    def nudge(self, *, wake: bool = False) -> None:
+        """Has the main thread call `nudged` at its next bytecode; `wake` also interrupts a wait."""
+        if _NUDGE and signal.getsignal(_NUDGE) == self._on_nudge:
+            main = threading.main_thread().ident
+            if wake and main is not None:
+                signal.pthread_kill(main, _NUDGE)
+            else:
+                _thread.interrupt_main(_NUDGE)
+
+    def release_nudge_signal(self) -> None:
+        if _NUDGE and on_main_thread() and signal.getsignal(_NUDGE) == self._on_nudge:
+            signal.signal(_NUDGE, signal.SIG_DFL)
+
+    def _listen_for_signals(self, fd: int) -> None:
+        previous = signal.set_wakeup_fd(fd, warn_on_full_buffer=False)
+        if previous == -1:
+            self._wakeup_fd = fd
+        else:
+            signal.set_wakeup_fd(previous)
+
+    def _watch(self, reader: socket.socket, writer: socket.socket) -> None:
+        deadline = None
+        with reader, suppress(OSError, ValueError):  # A job may close every descriptor.
+            while self._sockets == (reader, writer):
+                if select.select([reader], [], [], _POLL_SECONDS)[0] and signal.SIGTERM in reader.recv(4096):
+                    deadline = deadline or time.monotonic() + _SIGTERM_GRACE_SECONDS
+                if deadline and time.monotonic() > deadline:
+                    self._terminate_stuck_job()
+                    deadline = None
+                self._poll()
+
+    def _terminate_stuck_job(self) -> None:
+        """A handler never runs while the main thread hangs in C, where plain SIGTERM would kill."""
+        if signal.getsignal(signal.SIGTERM) == self._on_sigterm and not self._handling_sigterm:
+            import ctypes
+
+            ctypes.CDLL(None).signal(signal.SIGTERM, None)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    @uncompiled
+    def _on_nudge(self, number: int, frame: FrameType | None) -> None:
+        self._nudged()
+
+    @uncompiled
+    def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
+        # Otherwise the job has its own handler, which called ours as "the previous one".
+        if signal.getsignal(signal.SIGTERM) == self._on_sigterm and not self._handling_sigterm:
+            self._handling_sigterm = True
+            self._terminated()
+
+
+def die_of_sigterm() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,111 @@
+"""One window: the backends that collect together, on one thread, between a start and a stop."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tracelamp.capture import spans
+from tracelamp.capture.backends.base import Backend, WindowContext
+from tracelamp.capture.request import Request
+from tracelamp.capture.store import add_note, describe
+from tracelamp.capture.threads import ThreadWatch
+from tracelamp.common import runfolder
+from tracelamp.common.runfolder import SpanRecord, StepRecord, WindowRecord
+from tracelamp.common.stages import label_text
+from tracelamp.common.text import encodable
+
+_MOST_EXEMPT_NS = 600 * 10**9
+
+
+class Window:
+    def __init__(self, backends: list[Backend], *, warm_up: bool, close_if_due: Callable[[], None]) -> None:
+        self.owner = threading.get_ident()
+        self.record = WindowRecord(threading.get_native_id(), 0, 0, time.time_ns() - time.perf_counter_ns())
+        self.context = WindowContext(warm_up, self.note, [], close_if_due)
+        self._waiting = backends
+        self._backends: list[Backend] = []
+        self._spans = spans.start_log()
+        self.threads = ThreadWatch()
+
+    @property
+    def is_on_this_thread(self) -> bool:
+        return self.owner == threading.get_ident()
+
+    def has(self, backend_name: str) -> bool:
+        return any(backend.name == backend_name for backend in self._backends)
+
+    def note(self, code: str, detail: str = "") -> None:
+        add_note(self.record.findings, code, detail)
+
+    def start(self) -> None:
+        for backend in self._waiting:
+            with self._containing(backend, "start"):
+                if backend.start(self.context):
+                    self._backends.append(backend)
+        self.record.start_ns = time.perf_counter_ns()
+
+    def add_step(self, step: StepRecord) -> None:
+        """Keeps a step that began inside the window."""
+        if step.start_ns >= self.record.start_ns:
+            self.record.steps.append(step)
+
+    def busy_ns(self) -> int:
+        """How long it has been open, less imports and compilation."""
+        exempt = min(sum(backend.exempt_ns() for backend in self._backends), _MOST_EXEMPT_NS)
+        return time.perf_counter_ns() - self.record.start_ns - exempt
+
+    def budget_used(self, request: Request) -> tuple[float, str]:
+        """The share used of whichever budget is nearer its end, and that budget in words."""
+        size = sum(backend.estimated_bytes() for backend in self._backends)
+        return max(
+            (self.busy_ns() / 1e9 / request.max_seconds, f"{request.max_seconds:g} s"),
+            (size / 1e6 / request.max_mb, f"about {request.max_mb:g} MB"),
+        )
+
+    def can_stop(self) -> bool:
+        return all(backend.can_stop() for backend in self._backends)
+
+    def stop(self) -> None:
+        record = self.record
+        record.end_ns = time.perf_counter_ns()
+        spans.finish_log(self._spans, record.end_ns)
+        for missed in self.threads.finish(record.end_ns - record.start_ns):
+            self.note("other-thread-missed", missed)
+        running, self._backends = self._backends, []
+        for backend in reversed(running):
+            if not (self.is_on_this_thread or backend.stops_from_any_thread):
+                self.note("window-lost", f"{backend.name}'s part can only be stopped by its own thread")
+                continue
+            with self._containing(backend, "stop"):
+                backend.stop()
+                self._backends.append(backend)
+
+    def save(self, folder: Path) -> None:
+        record = self.record
+        for backend in self._backends:
+            with self._containing(backend, "save"):
+                record.backends[backend.name] = backend.save(folder)
+        for label, start_ns, end_ns, thread in self._spans:
+            if thread == self.owner:
+                name = label_text(label)
+                if name is None:
+                    self.note("bad-label", f"a span named by a {type(label).__name__}")
+                start_ns = max(start_ns, record.start_ns)
+                record.spans.append(SpanRecord(encodable(name or "span"), start_ns, end_ns, record.thread))
+        runfolder.write_record(folder / runfolder.WINDOW_RECORD, record)
+
+    def leave_in_forked_child(self) -> None:
+        spans.finish_log(self._spans, 0)
+        self.threads.finish(0)
+        for backend in reversed(self._backends):
+            with self._containing(backend, "leave"):
+                backend.leave_in_forked_child()
+
+    @contextmanager
+    def _containing(self, backend: Backend, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.note("profiler-fault", f"{backend.name} could not {action}: {describe(error)}")

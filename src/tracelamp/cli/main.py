@@ -1,0 +1,52 @@
+"""The entry point. Verbs import what they need when they run, to keep start-up short."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from tracelamp._version import __version__
+from tracelamp.cli import check, export, options, report, run, sql, top
+from tracelamp.common.errors import TracelampError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+for verb in (report.report, top.top, export.export, check.check, sql.sql):
+    app.command()(verb)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tracelamp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _tracelamp(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+    debug: options.Debug = False,
+) -> None:
+    """Names the line behind every operator and kernel. Start with: tracelamp run train.py"""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app(prog_name="tracelamp")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # As with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except Exception as error:
+        if options.debugging:
+            raise
+        options.say_failure(error)
+        sys.exit(error.exit_status if isinstance(error, TracelampError) else 2)

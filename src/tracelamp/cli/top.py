@@ -1,0 +1,48 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from tracelamp.cli import options
+
+_KEYS_HELP = "op, kernel, line, function, module, phase, step, stage, rank or shape."
+
+
+def top(
+    paths: options.Paths,
+    by: Annotated[str, typer.Option(metavar="KEY[,KEY]", help=_KEYS_HELP)] = "op",
+    metric: options.Metric = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to show; 0 is all.")] = 20,
+    rank: options.Rank = None,
+    step: options.Step = None,
+    stage: options.Stage = None,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+    debug: options.Debug = False,
+) -> None:
+    """Show time by line, module, operator, kernel or any other owner."""
+    from tracelamp.analysis import top as analysis
+
+    options.one_format(as_json, as_csv)
+    keys = analysis.parse_keys(by)
+    view = options.read(paths, rank, step, stage)
+    table = analysis.top(view, keys, view.metric(metric), limit)
+    if as_json:
+        from tracelamp.render.as_json import top as top_json
+
+        options.print_json(top_json(table, view.findings))
+    elif as_csv:
+        from tracelamp.render.as_csv import write
+
+        write(
+            sys.stdout,
+            [*keys, "time_ns", "count"],
+            ((*row.owners, row.time_ns, row.count) for row in table.rows),
+        )
+        if table.rest:
+            options.say(f"{table.rest.count:,} more rows were left out. --limit 0 gives all.")
+        options.say_findings(view.findings)
+    else:
+        from tracelamp.render.terminal import Terminal
+
+        Terminal(sys.stdout).top(table, analysis.sources(view, table), view.findings)

@@ -1,0 +1,1 @@
+"""What the job and the reading side both need. Standard library only."""

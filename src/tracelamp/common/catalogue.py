@@ -1,0 +1,273 @@
+"""Every finding there is. Codes are stable; docs/findings.md is generated from this table."""
+
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+
+
+class Entry(NamedTuple):
+    severity: Severity
+    counts: str
+    meaning: str
+    remedy: str
+
+
+_RECORDING = {
+    "profiler-fault": Entry(
+        "error",
+        "faults",
+        "Part of the profiler failed inside the job. The job went on; the profile lacks that part.",
+        "If the cause is the disk, choose another output folder. Otherwise report it as a bug.",
+    ),
+    "window-lost": Entry(
+        "error",
+        "windows",
+        "A window was opened but not saved: its process was killed, or its thread never ran again.",
+        "Ask for fewer steps, so that the window closes while the job is still working.",
+    ),
+    "job-running": Entry(
+        "info",
+        "processes",
+        "A process is still recording. Only its finished windows are read.",
+        "Read the folder again when the window has closed.",
+    ),
+    "budget-reached": Entry(
+        "warning",
+        "windows",
+        "Recording stopped at its time or size budget. Later work is not in the profile.",
+        "Raise --max-seconds or --max-mb (max_seconds or max_mb in Python).",
+    ),
+    "warm-up-only": Entry(
+        "warning",
+        "processes",
+        "The job did not get past the skipped steps. This is its start, with one-off costs in it.",
+        "Run more steps, or lower --skip.",
+    ),
+    "fewer-steps": Entry(
+        "info",
+        "processes",
+        "The job ended before all the steps asked for were recorded.",
+        "Run more steps, or lower --skip.",
+    ),
+    "imports-left-out": Entry(
+        "info",
+        "windows",
+        "Time spent importing modules at start-up is not counted.",
+        "Use python -X importtime to see it.",
+    ),
+    "other-thread-missed": Entry(
+        "warning",
+        "threads",
+        "Another thread was working while the window was open. Its operators and lines are not recorded.",
+        "Open tracelamp.profile() or mark recorder.step() on the thread that does the work.",
+    ),
+    "other-profiler-active": Entry(
+        "warning",
+        "windows",
+        "The job runs a profiler of its own, and only one can collect operators, so ours gave way.",
+        "Turn the job's profiler off, or give its trace file to tracelamp report.",
+    ),
+    "operators-not-started": Entry(
+        "warning",
+        "windows",
+        "Only Python lines were recorded. Starting torch's profiler would have initialised a GPU that "
+        "the job had not touched.",
+        "Wrap the work in tracelamp.profile().",
+    ),
+    "line-tracer-yielded": Entry(
+        "warning",
+        "windows",
+        "A debugger or coverage tool owns Python's trace hook, so lines are missing or are def lines.",
+        "Run without that tool, or on Python 3.12 or later, where both can trace.",
+    ),
+    "line-tracer-shared": Entry(
+        "info",
+        "windows",
+        "A debugger or coverage tool traced the job too. Lines are exact; Python time includes its cost.",
+        "Run without that tool for true Python times.",
+    ),
+    "hook-unavailable": Entry(
+        "warning",
+        "hooks",
+        "A framework hook that tracelamp uses has moved in this release, so what it gives is missing.",
+        "Upgrade tracelamp. Steps can always be marked with recorder.step().",
+    ),
+    "bad-label": Entry(
+        "warning",
+        "labels",
+        "A step or span was given a label that is not text. It counts as unlabelled.",
+        "Pass a string, an enum member or None.",
+    ),
+    "clock-uncertain": Entry(
+        "warning",
+        "windows",
+        "The framework's clock could not be matched closely to ours. Short operators may have a "
+        "neighbouring line.",
+        "Record again. This happens when the system clock is set during the window.",
+    ),
+    "process-left-out": Entry(
+        "info",
+        "processes",
+        "A process ran operators but no steps while others ran steps, so it is not counted as a rank.",
+        "Give its own subfolder as PATH to read it.",
+    ),
+}
+
+_READING = {
+    "truncated": Entry(
+        "error",
+        "files",
+        "The file is cut off or damaged. Every whole event before that point is kept; totals are too low.",
+        "Copy the file again, or let the job finish writing it.",
+    ),
+    "events-dropped": Entry(
+        "error",
+        "events",
+        "Some events could not be read or have no usable time. They are in no total.",
+        "Record again. If the file was edited or copied as text, use the original.",
+    ),
+    "json-repaired": Entry(
+        "warning",
+        "repairs",
+        "The file is not valid JSON and was mended as it was read. No event was lost to that.",
+        "None needed, though mended names may differ from the originals.",
+    ),
+    "impossible-duration": Entry(
+        "error",
+        "events",
+        "Some events have a negative or absurd duration or start. They are in no total.",
+        "Record again. This is usually a clock fault in the GPU driver's tracing library.",
+    ),
+    "unfinished-spans": Entry(
+        "warning",
+        "spans",
+        "Some spans were open when recording started or stopped, so their length is not known.",
+        "Start and stop recording between steps.",
+    ),
+    "event-cap": Entry(
+        "error",
+        "files",
+        "The collector reached its buffer or event limit and stopped early. Later work is missing.",
+        "Record fewer steps, or raise the limit (ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in a Kineto config).",
+    ),
+    "events-may-be-lost": Entry(
+        "warning",
+        "files",
+        "The collector's own diagnostics say that some events may be missing.",
+        "Open the report's diagnostics page in the collector's viewer. Let the job exit normally.",
+    ),
+    "file-skipped": Entry(
+        "info",
+        "files",
+        "Some files are not traces, and were skipped.",
+        "Name a file directly to learn more about it.",
+    ),
+    "file-unreadable": Entry(
+        "error",
+        "files",
+        "Some traces could not be read. Their work is in no total.",
+        "Name a file directly to see the whole error.",
+    ),
+}
+
+_AUDIT = {
+    "nothing-recorded": Entry(
+        "error",
+        "traces",
+        "The trace holds no operator, Python or device work: the profiler was not recording while "
+        "the job worked.",
+        "Record with tracelamp run. With torch.profiler, enable the CPU activity and check that the "
+        "schedule's active steps cover the work.",
+    ),
+    "no-device-events": Entry(
+        "error",
+        "traces",
+        "Device activity was asked for or kernels were launched, yet there is no device event. "
+        "The device was not idle: its tracing failed.",
+        "Check that CUPTI (or roctracer, or PTI) matches the driver, that profiling is permitted, and "
+        "that no other profiler such as Nsight or DCGM holds it.",
+    ),
+    "kernels-missing": Entry(
+        "error",
+        "launches",
+        "Some launches have no kernel, and not just at the window's end. Device time is too low.",
+        "Record fewer steps, so that the device buffer does not fill.",
+    ),
+    "launches-missing": Entry(
+        "warning",
+        "device events",
+        "Some device work inside the window has no launch. It is counted, under [no launch].",
+        "Record CPU activity too, in the process that launches the work.",
+    ),
+    "ragged-edge": Entry(
+        "info",
+        "events",
+        "Some device work was launched before the window opened, or ran after it closed. This is normal.",
+        "Synchronise the device before starting and stopping to avoid it.",
+    ),
+    "counter-ranges": Entry(
+        "info",
+        "ranges",
+        "This trace has hardware counter ranges in place of kernels, so it has no device times.",
+        "Record without the CUPTI range profiler to time kernels.",
+    ),
+    "rank-lost": Entry(
+        "error",
+        "ranks",
+        "The run's manifests promise ranks that have no finished window. Totals leave them out.",
+        "Copy every host's subfolders into the run folder, and check those ranks' logs.",
+    ),
+    "rank-missing": Entry(
+        "warning",
+        "ranks",
+        "The job had more ranks than were read. Totals cover only those present.",
+        "Give every rank's file, unless this sample is what you meant.",
+    ),
+    "rank-duplicate": Entry(
+        "warning",
+        "processes",
+        "Several processes claim the same rank. The later ones were given unused rank numbers.",
+        "Keep each job's traces in a folder of its own.",
+    ),
+    "no-steps": Entry(
+        "info",
+        "ranks",
+        "No steps were marked or detected. All work is under [no step].",
+        "Mark steps with recorder.step(), or with step() of torch.profiler.",
+    ),
+    "no-python-stacks": Entry(
+        "info",
+        "traces",
+        "The trace has no Python stacks, so it names operators and kernels but no lines or modules.",
+        "Record with tracelamp run for exact lines, or pass with_stack=True to torch.profiler.",
+    ),
+    "def-lines-only": Entry(
+        "info",
+        "traces",
+        "Each line is where its function is defined, not the line that ran: the trace has no more.",
+        "Record with tracelamp run for exact lines.",
+    ),
+    "low-coverage": Entry(
+        "warning",
+        "keys",
+        "Much of the time has no owner, so tables by that key explain only part of it.",
+        "See the bracketed rows of tracelamp top. Record CPU activity and whole steps.",
+    ),
+    "stacks-cut": Entry(
+        "warning",
+        "exports",
+        "Spelling out stacks this deep would take gigabytes, so the deepest frames became one. "
+        "The total is unchanged.",
+        "Export to SVG or Perfetto, which keep every level.",
+    ),
+    "coverage-below-minimum": Entry(
+        "error",
+        "keys",
+        "Coverage is below the minimum given with --min-coverage.",
+        "See the bracketed rows of tracelamp top, and the other findings.",
+    ),
+}
+
+SECTIONS = {"While recording": _RECORDING, "While reading": _READING, "From the audit": _AUDIT}
+CATALOGUE = {code: entry for section in SECTIONS.values() for code, entry in section.items()}

@@ -1,0 +1,77 @@
+"""Whose code a Python frame is. This decides which line on a stack owns the time."""
+
+import re
+import sys
+from typing import Literal
+
+Role = Literal["user", "model", "library", "framework", "generated", "backward", "import"]
+
+_FRAMEWORKS = frozenset(
+    {
+        "torch", "functorch", "torchgen", "torch_xla", "torch_npu", "triton", "sympy",
+        "jax", "jaxlib", "flax", "optax", "tensorflow",
+        "lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities", "tracelamp",
+    }
+)  # fmt: skip
+
+# torch strips site-packages from the paths in its traces, so there these can only be told by name.
+_KNOWN_LIBRARIES = frozenset(
+    {
+        "transformers", "diffusers", "accelerate", "peft", "trl", "timm", "datasets", "tokenizers",
+        "torchvision", "torchaudio", "torchmetrics", "torchrec", "deepspeed", "megatron", "apex",
+        "sglang", "sgl_kernel", "vllm", "aiter", "flash_attn", "flashinfer", "xformers", "einops",
+        "numpy", "scipy", "pandas", "PIL", "tqdm", "zmq", "ray", "msgspec", "pydantic", "psutil",
+    }
+)  # fmt: skip
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d\.\d+t?|Lib)/")
+_GENERATED = re.compile(r"torchinductor|inductor_cache|torch_compile_cache")
+_BACKWARD_CALLS = frozenset({"backward", "grad"})
+
+
+def classify(path: str, function: str) -> tuple[Role, str]:
+    """A frame's role, and its path without the part that differs between installations."""
+    slashed = path.replace("\\", "/")
+    if slashed.startswith("<"):
+        return ("user" if slashed.startswith(("<stdin", "<ipython", "<python-input")) else "framework"), path
+    if _GENERATED.search(slashed):
+        return "generated", slashed.rsplit("/", 1)[-1]
+    if installed := _INSTALLED.match(slashed):
+        inside = slashed[installed.end() :]
+        return package_role(inside, function), inside
+    if standard := _STANDARD.match(slashed):
+        inside = slashed[standard.end() :]
+        if _top_name(inside) in sys.stdlib_module_names:
+            return "framework", inside
+    return "user", path
+
+
+def classify_stripped(path: str, function: str) -> tuple[Role, str]:
+    """As `classify`, for a path that may have lost its sys.path prefix."""
+    role, shown = classify(path, function)
+    if role == "user":
+        top = _top_name(path)
+        if top in _FRAMEWORKS or top in _KNOWN_LIBRARIES:
+            return package_role(path, function), shown
+        if top in sys.stdlib_module_names:
+            return "framework", shown
+    return role, shown
+
+
+def package_role(inside: str, function: str) -> Role:
+    """The role of a function in an installed package, from the path inside site-packages."""
+    name = function.rsplit(".", 1)[-1]
+    if inside == "torch/autograd/__init__.py" and name in _BACKWARD_CALLS:
+        return "backward"
+    if _top_name(inside) in _FRAMEWORKS:
+        return "framework"
+    return "model" if name.startswith("forward") or "/models/" in inside else "library"
+
+
+def is_framework(package: str) -> bool:
+    return package in _FRAMEWORKS
+
+
+def _top_name(path: str) -> str:
+    return path.split("/", 1)[0].removesuffix(".py")

@@ -1,0 +1,121 @@
+"""The run-folder format, which docs/formats.md describes."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+WINDOW_RECORD = "window.json"
+TORCH_TRACE = "torch.trace.json"
+LINE_LOG = "lines.bin"
+REPORT_PAGE = "report.html"
+CLOCK_MARK = "tracelamp::clock"
+
+# The line log is pairs of little-endian int64, (time, token). With place = code << LINE_BITS | line,
+# `place` moves to a line, `-place` enters a frame and LEAVE ends one. Code 0 stands for module calls,
+# whose "line" is the module's number.
+LINE_BITS = 24
+LEAVE = 0
+
+# What `tracelamp run` asks of the processes it starts, as JSON.
+REQUEST_VARIABLE = "TRACELAMP_REQUEST"
+
+
+@dataclass
+class Note:
+    """A finding as stored. Its wording comes from the catalogue of the release that reads it."""
+
+    code: str
+    count: int = 1
+    detail: str = ""
+
+
+@dataclass
+class StepRecord:
+    step: int
+    start_ns: int
+    end_ns: int
+    stage: str | None = None
+
+
+@dataclass
+class SpanRecord:
+    name: str
+    start_ns: int
+    end_ns: int
+    thread: int
+
+
+@dataclass
+class WindowRecord:
+    """Times are the process's monotonic clock; adding `epoch_offset_ns` gives Unix time."""
+
+    thread: int
+    start_ns: int
+    end_ns: int
+    epoch_offset_ns: int
+    steps: list[StepRecord] = field(default_factory=list)
+    spans: list[SpanRecord] = field(default_factory=list)
+    backends: dict[str, dict[str, Any]] = field(default_factory=dict)
+    findings: list[Note] = field(default_factory=list)
+
+
+@dataclass
+class WindowEntry:
+    folder: str
+    warm_up: bool
+    ended_by: str
+    steps: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Manifest:
+    tracelamp_format: int
+    version: str
+    host: str
+    pid: int
+    started_ns: int
+    request: dict[str, Any]
+    parent_pid: int | None = None
+    state: str = "idle"
+    ended_ns: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    step_source: str | None = None
+    steps_seen: int = 0
+    windows: list[WindowEntry] = field(default_factory=list)
+    findings: list[Note] = field(default_factory=list)
+
+
+@contextmanager
+def appearing_whole(path: Path) -> Iterator[Path]:
+    """Yields a hidden neighbour to write, which takes the name `path` only if the block succeeds."""
+    partial = path.with_name(f".{path.name[-100:]}.{os.urandom(6).hex()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_record(path: Path, record: Manifest | WindowRecord) -> None:
+    with appearing_whole(path) as partial:
+        partial.write_text(json.dumps(asdict(record), indent=1), encoding="ascii")
+
+
+def peek_manifests(run_folder: Path) -> dict[Path, dict[str, Any]]:
+    """The readable manifests of a run folder, unchecked, by process folder."""
+    found = {}
+    for path in sorted(run_folder.glob(f"*/{MANIFEST}")):
+        try:
+            manifest = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            continue
+        if isinstance(manifest, dict) and "tracelamp_format" in manifest:
+            found[path.parent] = manifest
+    return found

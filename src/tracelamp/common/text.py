@@ -1,0 +1,34 @@
+"""Users' text, made safe to show."""
+
+import re
+
+# C0 and C1 controls, line separators, bidirectional overrides, lone surrogates and non-characters.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever a terminal or XML parser would act on spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def encodable(text: str) -> str:
+    """`text` without the lone surrogates that undecodable file names leave in a string."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def duration(ns: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if abs(ns) >= size:
+            value = ns / size
+            return f"{value:.{2 if abs(value) < 10 else 1}f} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def natural(text: str) -> tuple[int, str]:
+    """A sort key that puts 9 before 10."""
+    return len(text), text

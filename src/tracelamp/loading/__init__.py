@@ -1,0 +1,1 @@
+"""From paths to attributed traces: finding files, the parse cache, and rank numbers."""

@@ -1,0 +1,70 @@
+"""Numbers ranks and windows."""
+
+from itertools import count
+
+from tracelamp.common.findings import Finding, some_of
+from tracelamp.common.text import natural
+from tracelamp.model.owned import Owned
+
+
+def number(parts: list[Owned], promised_world: int) -> list[Finding]:
+    """Sets each part's rank and window, and sorts them. `promised_world` is from our manifests."""
+    processes = _by_process(parts)
+    taken: set[int] = set()
+    unnumbered, duplicates = [], []
+    for windows in processes:
+        claimed = windows[0].trace.process.rank
+        if claimed is None or claimed in taken:
+            unnumbered.append(windows)
+            duplicates += [] if claimed is None else [f"rank {claimed}"]
+        else:
+            taken.add(claimed)
+            _assign(windows, claimed)
+    world = max([promised_world, *(part.trace.process.world_size or 0 for part in parts)])
+    # A number below the world size would pass for a rank that is in fact missing.
+    unused = (rank for rank in count(world) if rank not in taken)
+    for windows in unnumbered:
+        _assign(windows, next(unused))
+    parts.sort(key=lambda part: (part.rank, part.window))
+
+    findings = [Finding("rank-duplicate", len(duplicates), some_of(duplicates))] if duplicates else []
+    missing = world - sum(rank < world for rank in taken)
+    if missing:
+        code = "rank-lost" if any(rank not in taken for rank in range(promised_world)) else "rank-missing"
+        findings.append(Finding(code, missing, f"missing: rank {_gaps(sorted(taken), world)} of {world}"))
+    return findings
+
+
+def _by_process(parts: list[Owned]) -> list[list[Owned]]:
+    """In host and pid order. Containers reuse pids, so traces that overlap in time are not one process."""
+    by_identity: dict[tuple[str, str, int | None], list[list[Owned]]] = {}
+    for part in sorted(parts, key=lambda part: (part.trace.origin_ns, part.trace.source)):
+        process = part.trace.process
+        candidates = by_identity.setdefault((process.host, process.pid, process.rank), [])
+        windows = next((known for known in candidates if _follows(part, known[-1])), None)
+        if windows is None:
+            candidates.append([part])
+        else:
+            windows.append(part)
+    order = sorted(by_identity, key=lambda identity: (identity[0], natural(identity[1])))
+    return [windows for identity in order for windows in by_identity[identity]]
+
+
+def _follows(later: Owned, earlier: Owned) -> bool:
+    trace = earlier.trace
+    if trace.process.promised:
+        return later.trace.source.rpartition("window-")[0] == trace.source.rpartition("window-")[0]
+    return later.trace.origin_ns > trace.origin_ns + int(trace.spans.start.max(initial=0))
+
+
+def _assign(windows: list[Owned], rank: int) -> None:
+    for window, part in enumerate(windows):
+        part.rank, part.window = rank, window
+
+
+def _gaps(present: list[int], world: int) -> str:
+    edges = [-1, *(rank for rank in present if rank < world), world]
+    gaps = [
+        (edges[at] + 1, edges[at + 1] - 1) for at in range(len(edges) - 1) if edges[at + 1] - edges[at] > 1
+    ]
+    return some_of(str(first) if first == last else f"{first}-{last}" for first, last in gaps)

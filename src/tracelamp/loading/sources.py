@@ -1,0 +1,157 @@
+"""Finds what to read under the paths that the user gave."""
+
+import glob
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracelamp.common import runfolder
+from tracelamp.common.errors import InputError
+from tracelamp.common.findings import Finding
+from tracelamp.common.runfolder import Manifest
+from tracelamp.common.text import plural
+from tracelamp.model.trace import Process
+from tracelamp.readers.records import findings_from, read_record
+
+_OPEN_STATES = ("warm-up", "recording")
+
+
+@dataclass
+class OwnProcess:
+    """One process's folder in a run of ours."""
+
+    folder: Path
+    manifest: Manifest
+    with_its_run: bool  # Found in its run folder, so the run's other ranks should be too.
+
+    @property
+    def identity(self) -> Process:
+        manifest = self.manifest
+        return Process(manifest.host, str(manifest.pid), manifest.rank, manifest.world_size, promised=True)
+
+    @property
+    def is_running(self) -> bool:
+        if self.manifest.state == "stopped" or self.manifest.host != socket.gethostname() or os.name == "nt":
+            return False
+        try:
+            os.kill(self.manifest.pid, 0)
+        except (ProcessLookupError, OverflowError):
+            return False
+        except PermissionError:
+            pass
+        return True
+
+    def findings(self) -> list[Finding]:
+        manifest = self.manifest
+        found = findings_from(manifest.findings)
+        if self.is_running:
+            return [*found, Finding("job-running")] if manifest.state != "done" else found
+        if manifest.state in _OPEN_STATES:
+            found.append(Finding("window-lost", 1, f"process {manifest.pid} died while recording"))
+        recorded = sum(len(entry.steps) for entry in manifest.windows if not entry.warm_up)
+        asked, skip = manifest.request.get("steps"), manifest.request.get("skip")
+        if manifest.steps_seen and not recorded and any(entry.warm_up for entry in manifest.windows):
+            found.append(
+                Finding("warm-up-only", 1, f"{plural(manifest.steps_seen, 'step')} seen, {skip} to skip")
+            )
+        elif asked and 0 < recorded < asked and manifest.windows[-1].ended_by not in ("steps", "budget"):
+            found.append(Finding("fewer-steps", 1, f"{recorded} of {asked}"))
+        return found
+
+
+@dataclass
+class Source:
+    """A foreign trace file, or one of our windows."""
+
+    path: Path
+    named: bool  # The user named this very file, so failing to read it is an error and not a finding.
+    owner: OwnProcess | None = None
+
+    def files(self) -> list[Path]:
+        return sorted(self.path.glob("[!.]*")) if self.owner else [self.path]
+
+
+@dataclass
+class Found:
+    sources: list[Source] = field(default_factory=list)
+    processes: list[OwnProcess] = field(default_factory=list)
+    unreadable: list[tuple[Path, InputError]] = field(default_factory=list)
+
+
+def discover(paths: Sequence[str | os.PathLike[str]]) -> Found:
+    found = Found()
+    for given in paths:
+        path = Path(given).expanduser()
+        matches = [path] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH110, PTH207
+        if not matches or not os.fspath(given):
+            raise InputError(f"{os.fspath(given)!r} matches no file or folder. Check the path.")
+        for match in matches:
+            if match.is_dir():
+                _search(match, found)
+            elif match.name == runfolder.MANIFEST and _is_process_folder(match.parent):
+                _search(match.parent, found)
+            elif not match.is_file():
+                raise InputError(f"{match} is not a regular file. Save the trace to one first.")
+            else:
+                found.sources.append(Source(match, named=match == path))
+    found.sources = list({source.path.resolve(): source for source in found.sources}.values())
+    found.processes = list({process.folder.resolve(): process for process in found.processes}.values())
+    return found
+
+
+def _search(top: Path, found: Found) -> None:
+    if _is_process_folder(top.absolute().parent) and (top / runfolder.WINDOW_RECORD).exists():
+        _add_process(top.absolute().parent, found, with_its_run=False, only=top.absolute().name)
+        return
+    for folder, names in _walk(top, found):
+        if _is_process_folder(folder):
+            _add_process(folder, found, with_its_run=folder != top)
+        else:
+            files = (folder / name for name in names if name != runfolder.REPORT_PAGE)
+            found.sources += [Source(path, named=False) for path in files if path.is_file()]
+
+
+def _walk(top: Path, found: Found) -> Iterator[tuple[Path, list[str]]]:
+    def unreadable(error: OSError) -> None:
+        found.unreadable.append(
+            (Path(error.filename), InputError(f"{error.strerror}. Check its permissions."))
+        )
+
+    seen = set()
+    for folder, subfolders, names in os.walk(top, onerror=unreadable, followlinks=True):
+        real = os.path.realpath(folder)
+        descend = real not in seen and not _is_process_folder(Path(folder))
+        subfolders[:] = sorted(name for name in subfolders if descend and not name.startswith("."))
+        if real not in seen:
+            seen.add(real)
+            yield Path(folder), sorted(name for name in names if not name.startswith("."))
+
+
+def _is_process_folder(folder: Path) -> bool:
+    try:
+        with (folder / runfolder.MANIFEST).open("rb") as file:
+            if b'"tracelamp_format"' in file.read(1 << 16):
+                return True
+    except OSError:
+        pass
+    return any(folder.glob(f"window-*/{runfolder.WINDOW_RECORD}"))
+
+
+def _add_process(folder: Path, found: Found, *, with_its_run: bool, only: str | None = None) -> None:
+    path = folder / runfolder.MANIFEST
+    try:
+        version = read_record(path, dict).get("tracelamp_format")
+        if isinstance(version, int) and version > runfolder.FORMAT:
+            raise InputError(f"it has format {version}, from a later release. Upgrade tracelamp.")
+        process = OwnProcess(folder, read_record(path, Manifest), with_its_run)
+    except InputError as error:
+        found.unreadable.append((folder, error))
+        return
+    found.processes.append(process)
+    found.sources += [
+        Source(folder / Path(entry.folder).name, named=False, owner=process)
+        for entry in process.manifest.windows
+        if only in (None, entry.folder)
+    ]

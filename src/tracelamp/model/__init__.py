@@ -1,0 +1,1 @@
+"""The columnar tables that readers fill and everything else reads."""

@@ -1,0 +1,75 @@
+"""A trace after attribution. Tables, flame graphs and exports are all group-bys on `Work`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tracelamp.common.findings import Finding
+from tracelamp.model.arrays import Array
+from tracelamp.model.stacks import Stacks
+from tracelamp.model.trace import Trace
+
+Metric = Literal["device", "host"]
+METRICS: tuple[Metric, ...] = ("device", "host")
+
+OWNER_KEYS = ("op", "kernel", "line", "function", "module", "phase")
+
+PYTHON = "[python]"
+NO_LAUNCH = "[no launch]"
+NO_OP = "[no op]"
+NO_KERNEL = "[no kernel]"
+NO_LINE = "[no line]"
+NO_FUNCTION = "[no function]"
+NO_MODULE = "[no module]"
+NO_STEP = "[no step]"
+NO_STAGE = "[no stage]"
+NO_SHAPE = "[no shape]"
+UNOWNED = frozenset(
+    {PYTHON, NO_LAUNCH, NO_OP, NO_KERNEL, NO_LINE, NO_FUNCTION, NO_MODULE, NO_STEP, NO_STAGE, NO_SHAPE}
+)
+
+
+@dataclass
+class Work:
+    """One metric's time, summed by (stack, shape, step). Every nanosecond is in exactly one row."""
+
+    stack: Array
+    shape: Array
+    step: Array  # A row of `Trace.steps`.
+    time: Array
+    count: Array
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def take(self, rows: Array) -> "Work":
+        return Work(self.stack[rows], self.shape[rows], self.step[rows], self.time[rows], self.count[rows])
+
+
+@dataclass
+class SpanOwners:
+    """Columns beside `Trace.spans`."""
+
+    parent: Array  # For device work, the call that launched it.
+    stack: Array
+    step: Array
+
+
+@dataclass
+class Owned:
+    trace: Trace
+    spans: SpanOwners
+    stacks: Stacks
+    owner_names: list[str]
+    owners: dict[str, Array]  # For each of OWNER_KEYS, a column beside `stacks` that indexes `owner_names`.
+    work: dict[Metric, Work]
+    backward_links: Array  # Rows of (backward span, forward span).
+    rank: int = 0
+    window: int = 0
+
+
+@dataclass
+class Recording:
+    """Everything that was read, in order of rank and window."""
+
+    parts: list[Owned]
+    findings: list[Finding]  # Those that belong to no one trace.

@@ -1,0 +1,73 @@
+"""Stacks as (parent, frame) rows. A parent's row always comes before its children's."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tracelamp.model.arrays import NONE, Array, Interner
+
+# python, module: the Python side. op, annotation, runtime: host spans. kernel: device work.
+# backward: the marker after a forward stack. unowned: a bracketed name for time with no owner.
+FrameKind = Literal["python", "module", "op", "annotation", "runtime", "kernel", "backward", "unowned"]
+
+
+class Frame(NamedTuple):
+    kind: FrameKind
+    name: str
+    path: str = ""
+    line: int = 0
+    # For Python, a common.roles.Role. For other frames, the phase that they start, if any.
+    role: str = ""
+    # The name of the operator that this one only wraps, under which a folded stack shows both.
+    wraps: str = ""
+    # An operator that is itself a compiled CPU kernel.
+    is_kernel: bool = False
+
+
+BACKWARD = Frame("backward", "[backward]")
+
+
+@dataclass
+class Stacks:
+    frames: list[Frame]
+    parent: Array
+    frame: Array
+    depth: Array  # 1 at a root.
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+
+class StackBuilder:
+    def __init__(self) -> None:
+        self.frames: list[Frame] = []
+        self.parent: list[int] = []
+        self.frame: list[int] = []
+        self.depth: list[int] = []
+        self._frame_numbers: Interner[Frame] = Interner()
+        self._rows: dict[tuple[int, int], int] = {}
+
+    def number(self, frame: Frame) -> int:
+        number = self._frame_numbers[frame]
+        if number == len(self.frames):
+            self.frames.append(frame)
+        return number
+
+    def push(self, parent: int, frame: Frame) -> int:
+        return self.push_number(parent, self.number(frame))
+
+    def push_number(self, parent: int, frame: int) -> int:
+        row = self._rows.setdefault((parent, frame), len(self.parent))
+        if row == len(self.parent):
+            self.parent.append(parent)
+            self.frame.append(frame)
+            self.depth.append(1 if parent == NONE else self.depth[parent] + 1)
+        return row
+
+    def top(self, row: int) -> Frame:
+        return self.frames[self.frame[row]]
+
+    def build(self) -> Stacks:
+        columns = (np.array(column, np.int32) for column in (self.parent, self.frame, self.depth))
+        return Stacks(self.frames, *columns)

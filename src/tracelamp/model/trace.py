@@ -1,0 +1,107 @@
+"""A trace: one process in one window. Times are int64 nanoseconds from the trace's origin."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+from tracelamp.common.findings import Finding
+from tracelamp.model.arrays import Array
+from tracelamp.model.stacks import Frame, Stacks
+
+
+class Kind(IntEnum):
+    """Of two spans with the same times, the lower kind is the outer one."""
+
+    PYTHON = 0
+    ANNOTATION = 1
+    OP = 2
+    RUNTIME = 3
+    LAUNCH = 4  # A runtime call that must produce a kernel.
+    CAPTURED_LAUNCH = 5  # One that went into a graph instead.
+    KERNEL = 6
+    MEMCPY = 7
+    MEMSET = 8
+    DEVICE_MARK = 9  # On a device's track, but not work: an annotation or a wait.
+    COUNTER_RANGE = 10
+
+
+def is_device_work(kind: Array) -> Array:
+    return (kind >= Kind.KERNEL) & (kind <= Kind.MEMSET)
+
+
+def is_runtime_call(kind: Array) -> Array:
+    return (kind >= Kind.RUNTIME) & (kind <= Kind.CAPTURED_LAUNCH)
+
+
+class Track(NamedTuple):
+    """A thread, or a stream of the named device. A thread's Python spans have a track of their own."""
+
+    device: str | None
+    thread: str
+    name: str
+    python: bool = False
+
+
+class Step(NamedTuple):
+    number: int
+    start: int
+    duration: int
+    track: int
+    stage: str | None = None
+
+
+@dataclass
+class Spans:
+    """Sorted by track, then start, then longest first. `name` and `shape` index `Trace.names`."""
+
+    track: Array
+    start: Array
+    duration: Array
+    kind: Array
+    name: Array
+    shape: Array
+    correlation: Array  # Shared by a runtime call and the device work that it launched.
+    sequence: Array  # Shared by a forward operator and its backward node.
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+
+@dataclass
+class Timeline:
+    """From `time[i]` until the next time, a thread's Python stack is row `stack[i]`, or NONE."""
+
+    time: Array
+    stack: Array
+
+
+@dataclass
+class Process:
+    host: str = ""
+    pid: str = ""
+    rank: int | None = None
+    world_size: int | None = None
+    # Our manifest states the world size, so every rank was asked to record.
+    promised: bool = False
+
+
+@dataclass
+class Trace:
+    source: str
+    process: Process
+    origin_ns: int
+    names: list[str]
+    tracks: list[Track]
+    spans: Spans
+    steps: list[Step]
+    # Frames for the names that mean something, such as the start of a phase. Others are plain.
+    special_frames: dict[int, Frame]
+    # Rows of (backward span, forward span), where the file states them.
+    backward_links: Array
+    python_stacks: Stacks
+    timelines: dict[int, Timeline]  # By the track of the thread's operators.
+    lines: Literal["exact", "def", "none"]
+    source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
+    device_names: dict[str, str] = field(default_factory=dict)
+    device_expected: bool = False
+    findings: list[Finding] = field(default_factory=list)

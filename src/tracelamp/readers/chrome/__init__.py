@@ -1,0 +1,1 @@
+"""Chrome-style JSON traces: Kineto from 2020 on, legacy autograd, Ascend, B/E pairs."""

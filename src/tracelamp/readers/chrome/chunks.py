@@ -1,0 +1,155 @@
+"""One chunk of JSON to columns. This is where reading spends its time, and it runs in workers."""
+
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import compress
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from tracelamp.model.arrays import NONE, Array, Interner
+from tracelamp.readers.chrome import times
+from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, Args, Event, Id, decode_events
+from tracelamp.readers.chrome.salvage import Salvaged, salvage
+
+SPAN_PHASES = frozenset("XBE")
+BACKWARD_FLOW = "fwdbwd"
+# For devices whose events have no correlation id. The flows of the others only repeat it.
+LAUNCH_FLOWS = frozenset({"async_npu", "cpu_to_cuda"})
+
+_site_of = attrgetter("ph", "cat", "name", "pid", "tid")
+_SPAN, _FLOW, _METADATA, _UNTYPED, _IGNORED = range(5)
+
+
+class Site(NamedTuple):
+    """What many events share. Classifying sites, not events, keeps Python out of the hot loop."""
+
+    ph: str
+    cat: str
+    name: str
+    pid: Id
+    tid: Id
+
+
+class Label(NamedTuple):
+    """A metadata event."""
+
+    what: str
+    pid: str
+    tid: str
+    text: str
+
+
+@dataclass
+class Chunk:
+    sites: list[tuple[str, str, str, Id, Id]]
+    texts: list[str]  # Shapes and call stacks.
+    spans: dict[str, Array]
+    flows: dict[str, Array]
+    labels: list[Label]
+    event_count: int
+    unfinished: int = 0
+    repairs: Counter[str] = field(default_factory=Counter)
+    dropped: int = 0
+    rest: bytes = b""
+    list_ended: bool = False
+
+
+def decode_chunk(data: bytes, is_first: bool, is_last: bool) -> Chunk:
+    """`data` begins between two events and, unless it is the last, ends with the comma after one.
+
+    If it decodes whole, its end was a true boundary. So every chunk after a good one begins at one.
+    """
+    found = _whole(data) or salvage(data, is_first=is_first, is_last=is_last)
+    chunk = _to_columns(found.events, data)
+    chunk.dropped += found.dropped
+    chunk.repairs, chunk.rest, chunk.list_ended = found.repairs, found.rest, found.list_ended
+    return chunk
+
+
+def _whole(data: bytes) -> Salvaged | None:
+    try:
+        return (
+            Salvaged(decode_events(b"".join([b"[", memoryview(data)[:-1], b"]"])))
+            if data.endswith(b",")
+            else None
+        )
+    except DECODE_ERRORS:
+        return None
+
+
+def _use(ph: str, cat: str) -> int:
+    if ph in SPAN_PHASES:
+        return _SPAN
+    if ph in ("s", "f") and (cat == BACKWARD_FLOW or cat in LAUNCH_FLOWS):
+        return _FLOW
+    return {"M": _METADATA, "": _UNTYPED}.get(ph, _IGNORED)
+
+
+def _to_columns(events: list[Event], data: bytes) -> Chunk:
+    sites: Interner[tuple[str, str, str, Id, Id]] = Interner()
+    site = sites.numbers(map(_site_of, events))
+    use = np.array([_use(ph, cat) for ph, cat, *_ in sites], np.int8)[site]
+
+    def used_as(wanted: int) -> list[Event]:
+        return [events[row] for row in np.flatnonzero(use == wanted).tolist()]
+
+    timed = list(compress(events, (use == _SPAN).tobytes()))
+    args = [event.args for event in timed]
+    spans = {
+        "site": site[use == _SPAN],
+        "start": times.from_texts([event.ts for event in timed]),
+        "duration": times.from_floats(np.array([event.dur for event in timed], np.float64)),
+        "correlation": _integers([known.correlation for known in args]),
+        "sequence": _integers([known.sequence for known in args]).astype(np.int32),
+        "order": _integers([known.external_id or known.python_id for known in args]).astype(np.int32),
+    }
+    texts: Interner[str] = Interner()
+    # Searching the bytes is far cheaper than asking each event.
+    if b'"Input ' in data:
+        spans["shape"] = _shapes(args, texts)
+    if b'"Call stack"' in data:
+        spans["call_stack"] = texts.numbers(known.call_stack for known in args)
+    arrows = used_as(_FLOW)
+    return Chunk(
+        sites=list(sites),
+        texts=list(texts),
+        spans=spans,
+        flows={
+            "site": site[use == _FLOW],
+            "start": times.from_texts([event.ts for event in arrows]),
+            "id": _integers([_flow_number(event.id) for event in arrows]),
+        },
+        labels=[
+            Label(event.name, str(event.pid), str(event.tid), event.args.name or event.args.labels)
+            for event in used_as(_METADATA)
+        ],
+        event_count=int((use != _UNTYPED).sum()),
+        unfinished=sum(not known.finished for known in args) if b'"finished"' in data else 0,
+        dropped=sum(event.ts != NO_TIME or event.dur is not None for event in used_as(_UNTYPED)),
+    )
+
+
+def _integers(values: list[int]) -> Array:
+    try:
+        return np.fromiter(values, np.int64, len(values))
+    except OverflowError:
+        return np.array([value if value == NONE else value % 2**63 for value in values], np.int64)
+
+
+def _flow_number(flow: Id) -> int:
+    if isinstance(flow, str):
+        return (
+            int(flow) if flow.isascii() and flow.isdigit() and len(flow) < 20 else zlib.crc32(flow.encode())
+        )
+    return flow
+
+
+def _shapes(args: list[Args], texts: Interner[str]) -> Array:
+    written: Interner[bytes] = Interner()
+    numbers = written.numbers([bytes(known.dims or known.old_dims) for known in args])
+    tidied = (b"".join(shape.split()).replace(b",", b", ").decode(errors="replace") for shape in written)
+    shapes: Array = texts.numbers("" if shape in ("[]", "null") else shape for shape in tidied)[numbers]
+    return shapes

@@ -1,0 +1,105 @@
+"""Splits a file's spans among the processes that it holds."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracelamp.common.text import natural
+from tracelamp.model.arrays import NONE, Array, find
+from tracelamp.model.trace import Kind, Track
+from tracelamp.readers.chrome import dialects
+from tracelamp.readers.chrome.chunks import SPAN_PHASES
+from tracelamp.readers.chrome.tables import Tables
+
+
+@dataclass
+class Layout:
+    """Columns beside `Tables.sites`."""
+
+    pids: list[str]
+    kind: Array
+    process: Array  # Indexes `pids`.
+    tracks: list[Track | None]
+
+
+def lay_out(tables: Tables) -> Layout:
+    labels = {(label.what, label.pid, label.tid): label.text for label in sorted(tables.labels)}
+    of_process = {(what, pid): text for (what, pid, _), text in labels.items()}
+    places = [(str(site.pid), str(site.tid).removeprefix("stream ")) for site in tables.sites]
+    kinds = [
+        dialects.kind_of(
+            site, of_process.get(("process_name", pid), ""), of_process.get(("process_labels", pid), "")
+        )
+        if site.ph in SPAN_PHASES and site.ph != "E"
+        else None
+        for site, (pid, _) in zip(tables.sites, places, strict=True)
+    ]
+    on_host = {
+        place for place, kind in zip(places, kinds, strict=True) if kind is not None and kind < Kind.KERNEL
+    }
+    on_device = {
+        place for place, kind in zip(places, kinds, strict=True) if kind is not None and kind >= Kind.KERNEL
+    }
+
+    # Ascend files a thread's runtime calls under a made-up process.
+    made_up = {
+        pid for pid, _ in on_host if of_process.get(("process_name", pid)) == dialects.ASCEND_RUNTIME_PROCESS
+    }
+    pids = sorted({pid for pid, _ in on_host} - made_up, key=natural) or [""]
+    number_of_pid = {pid: number for number, pid in enumerate(pids)}
+    owner_of_thread = {tid: number_of_pid[pid] for pid, tid in sorted(on_host) if pid in number_of_pid}
+
+    process, tracks = np.full(len(places), NONE, np.int32), []
+    for at, ((pid, tid), kind) in enumerate(zip(places, kinds, strict=True)):
+        # A flow's site has no kind, and belongs wherever spans with its pid and tid are.
+        is_device = kind >= Kind.KERNEL if kind is not None else (pid, tid) not in on_host
+        track = None
+        if is_device and (kind is not None or (pid, tid) in on_device):
+            track, process[at] = Track(pid, tid, f"stream {tid}"), 0
+        elif not is_device:
+            process[at] = number_of_pid.get(pid, owner_of_thread.get(tid, 0))
+            name = labels.get(("thread_name", pids[process[at]], tid)) or f"thread {tid}"
+            track = Track(None, tid, name, python=kind is Kind.PYTHON)
+        tracks.append(track)
+    return Layout(
+        pids, np.array([NONE if kind is None else kind for kind in kinds], np.int8), process, tracks
+    )
+
+
+def process_of_spans(tables: Tables, layout: Layout) -> Array:
+    """Each span's process. Device events name none, so each goes to the process that launched it."""
+    site, start, correlation = (tables.spans[name] for name in ("site", "start", "correlation"))
+    process: Array = layout.process[site]
+    kind = layout.kind[site]
+    on_device = np.flatnonzero(kind >= Kind.KERNEL)
+    # Correlation ids collide between processes; the launch shortly before the event is the true one.
+    never = np.iinfo(np.int64).max
+    best_delay, best = np.full(len(on_device), never), np.full(len(on_device), NONE, np.int32)
+    matches = np.zeros(len(on_device), np.int32)
+    for number in range(len(layout.pids)):
+        calls = np.flatnonzero((kind == Kind.RUNTIME) & (process == number) & (correlation >= 0))
+        if not len(calls):
+            continue
+        at = find(correlation[calls], correlation[on_device])
+        delay = start[on_device] - start[calls[at]]
+        delay = np.where(at < 0, never, np.where(delay < 0, never // 2 - delay, delay))
+        matches += at >= 0
+        best[delay < best_delay] = number
+        best_delay = np.minimum(delay, best_delay)
+    # Where the ids do not settle it, the device does: it belongs to the process with most of its events.
+    devices = [track.device if track else None for track in layout.tracks]
+    taken: Counter[int] = Counter()
+    for device in sorted(set(filter(None, devices)), key=natural):
+        mine = np.array([known == device for known in devices], np.bool_)[site[on_device]]
+        votes = np.bincount(best[mine & (best >= 0)], minlength=len(layout.pids))
+        # Ranks in lockstep have the same ids at the same times. Then devices go to processes in order.
+        lockstep = bool(
+            mine.any() and (matches[mine] == len(layout.pids)).all() and taken[int(votes.argmax())]
+        )
+        usual = min(range(len(votes)), key=taken.__getitem__) if lockstep else int(votes.argmax())
+        taken[usual] += 1
+        shared = (best[mine & (matches == 1)] != usual).any()
+        best[mine & ((best < 0) | ((matches > 1) & ~shared))] = usual
+    process[on_device] = np.maximum(best, 0)
+    return process

@@ -1,0 +1,140 @@
+"""Joins decoded chunks into one set of columns, with begin and end events paired."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracelamp.common.findings import Finding
+from tracelamp.model.arrays import NONE, Array, Interner
+from tracelamp.readers.chrome import times
+from tracelamp.readers.chrome.chunks import Chunk, Label, Site
+from tracelamp.readers.chrome.events import Id
+from tracelamp.readers.draft import COLUMNS
+
+_TEXT_COLUMNS = ("shape", "call_stack")
+_CHUNKS_A_BATCH = 64
+_MOST_SEARCHED = 1000
+
+
+@dataclass
+class Tables:
+    sites: list[Site]
+    names: Interner[str]
+    spans: dict[str, Array]
+    flows: dict[str, Array]
+    labels: list[Label]
+    event_count: int
+    findings: list[Finding]
+
+    def of_phase(self, ph: str, table: dict[str, Array]) -> Array:
+        chosen: Array = np.array([site.ph == ph for site in self.sites], np.bool_)[table["site"]]
+        return chosen
+
+
+def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
+    sites: Interner[tuple[str, str, str, Id, Id]] = Interner()
+    names: Interner[str] = Interner()
+    batches: list[dict[str, Array]] = []
+    spans: list[dict[str, Array]] = []
+    flows: list[dict[str, Array]] = []
+    labels: list[Label] = []
+    event_count = unfinished = 0
+    for chunk in chunks:
+        site_numbers = sites.numbers(chunk.sites)
+        text_numbers = np.array([names[text] if text else NONE for text in chunk.texts], np.int32)
+        for table in (chunk.spans, chunk.flows):
+            table["site"] = site_numbers[table["site"]]
+        for column in chunk.spans.keys() & _TEXT_COLUMNS:
+            chunk.spans[column] = text_numbers[chunk.spans[column]]
+        spans.append(chunk.spans)
+        if len(spans) == _CHUNKS_A_BATCH:  # Large arrays go back to the system when freed; small ones do not.
+            batches.append(_concatenated(spans))
+            spans = []
+        flows.append(chunk.flows)
+        labels += chunk.labels
+        event_count += chunk.event_count
+        unfinished += chunk.unfinished
+    tables = Tables(
+        [Site(*site) for site in sites],
+        names,
+        _concatenated(batches + spans),
+        _concatenated(flows),
+        labels,
+        event_count,
+        [],
+    )
+    unfinished += _settle_times(tables, file_name)
+    if unfinished:
+        tables.findings.append(Finding("unfinished-spans", unfinished))
+    return tables
+
+
+def _concatenated(parts: list[dict[str, Array]]) -> dict[str, Array]:
+    lengths = [len(part["site"]) for part in parts]
+    return {
+        name: np.concatenate(
+            [
+                part.pop(name) if name in part else np.full(length, NONE, COLUMNS[name])
+                for part, length in zip(parts, lengths, strict=True)
+            ]
+        )
+        for name in {name for part in parts for name in part}
+    }
+
+
+def _settle_times(tables: Tables, file_name: str) -> int:
+    """Drops spans with no usable time and gives begin events a duration. Returns how many had no partner."""
+    spans = tables.spans
+    complete = tables.of_phase("X", spans)
+    timeless = (spans["start"] == times.MISSING) | (complete & (spans["duration"] == times.MISSING))
+    unwanted, unpaired = timeless.copy(), 0
+    if not complete.all():
+        ends = tables.of_phase("E", spans)
+        unpaired = _pair(tables, np.flatnonzero(~complete & ~timeless), ends, complete & ~timeless)
+        unwanted |= ends
+    if timeless.any():
+        tables.findings.append(Finding("events-dropped", int(timeless.sum()), file_name))
+    if unwanted.any():
+        for name, column in spans.items():
+            spans[name] = column[~unwanted]
+    return unpaired
+
+
+def _pair(tables: Tables, rows: Array, is_end: Array, complete: Array) -> int:
+    start, duration, site = (tables.spans[name] for name in ("start", "duration", "site"))
+    if not len(rows):
+        return 0
+    threads: Interner[tuple[str, str]] = Interner()
+    thread = threads.numbers((str(known.pid), str(known.tid)) for known in tables.sites)[site[rows]]
+    order = np.lexsort([start[rows], thread])
+    rows, thread = rows[order], thread[order]
+    last = max(int(start[rows].max()), int((start + duration)[complete].max(initial=times.MISSING)))
+    open_rows: dict[int, list[tuple[int, str]]] = {}
+    early: list[str] = []  # Ends that came before their beginning, at the same instant.
+    instant, unpaired = None, 0
+    for row, on in zip(rows, thread, strict=True):
+        stack, name = open_rows.setdefault(on, []), tables.sites[site[row]].name
+        if instant != (on, start[row]):
+            instant, unpaired, early = (on, start[row]), unpaired + len(early), []
+        if not is_end[row]:
+            if name in early:
+                early.remove(name)
+                duration[row] = 0
+            else:
+                stack.append((row, name))
+                duration[row] = last - start[row]
+        elif (at := _closed_by(stack, name)) is None:
+            early.append(name)
+        else:
+            begun = stack.pop(at)[0]
+            duration[begun] = start[row] - start[begun]
+            for column in ("correlation", "sequence"):  # Arguments may sit on either event.
+                tables.spans[column][begun] = max(tables.spans[column][begun], tables.spans[column][row])
+    return unpaired + len(early) + sum(map(len, open_rows.values()))
+
+
+def _closed_by(stack: list[tuple[int, str]], name: str) -> int | None:
+    """The innermost open span of that name. An end with no name closes the innermost of any."""
+    nearest = range(len(stack) - 1, max(len(stack) - _MOST_SEARCHED, -1), -1)
+    return next((at for at in nearest if not name or stack[at][1] == name), None)

@@ -1,0 +1,215 @@
+"""What a reader has collected for one process, in any order, and how that becomes a trace."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from tracelamp.common.findings import Finding
+from tracelamp.common.text import natural
+from tracelamp.model.arrays import NONE, Array, Interner, pick, runs, stable_order
+from tracelamp.model.stacks import StackBuilder
+from tracelamp.model.trace import Kind, Process, Spans, Step, Timeline, Trace, Track
+from tracelamp.readers import cuda_names, python_frames, torch_names
+
+COLUMNS = {
+    "track": np.int32,
+    "start": np.int64,  # On the file's own clock.
+    "duration": np.int64,
+    "kind": np.int8,
+    "name": np.int32,
+    "shape": np.int32,
+    "correlation": np.int64,
+    "sequence": np.int32,
+    "order": np.int32,  # The order in which spans began, to nest those whose times are equal.
+    "call_stack": np.int32,
+    "link": np.int32,  # 2n at a forward operator and 2n + 1 at its backward node.
+}
+
+_LONGEST_NS = 30 * 86_400 * 10**9
+_LONG_NS = 60 * 10**9
+_MOST_TIMES_THE_REST = 1000
+
+
+@dataclass
+class Draft:
+    source: str
+    process: Process
+    names: Interner[str] = field(default_factory=Interner)
+    tracks: Interner[Track] = field(default_factory=Interner)
+    # A column that is absent is NONE throughout.
+    columns: dict[str, Array] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    marks_own_steps: bool = False
+    stacks: StackBuilder = field(default_factory=StackBuilder)
+    timelines: dict[int, Timeline] = field(default_factory=dict)
+    lines: Literal["exact", "def", "none"] = "none"
+    source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
+    device_names: dict[str, str] = field(default_factory=dict)
+    device_expected: bool = False
+    epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
+    findings: list[Finding] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.columns.get("start", ()))
+
+    def column(self, name: str) -> Array:
+        if name not in self.columns:
+            self.columns[name] = np.full(len(self), NONE, COLUMNS[name])
+        return self.columns[name]
+
+    def add(self, **added: Iterable[int] | Array | int) -> None:
+        """Appends spans. A single number stands for all of them."""
+        before, count = len(self), len(np.asarray(added["start"]))
+        for name in {*self.columns, *added}:
+            old = self.columns.get(name, np.full(before, NONE, COLUMNS[name]))
+            new = np.broadcast_to(np.asarray(added.get(name, NONE), COLUMNS[name]), count)
+            self.columns[name] = np.concatenate([old, new])
+
+    def keep(self, rows: Array) -> None:
+        for name, column in self.columns.items():
+            self.columns[name] = column[rows]
+
+    def named(self, numbers: Iterable[int]) -> Array:
+        """Which spans have one of these names."""
+        chosen = np.zeros(len(self.names) + 1, np.bool_)
+        chosen[list(numbers)] = True
+        found: Array = chosen[self.column("name")]
+        return found
+
+    def finish(self) -> Trace:
+        """The same events give the same trace, whatever their order in the file."""
+        self._drop_impossible()
+        self._take_steps()
+        names, tracks = self._renumber()
+        self._sort()
+        starts = [step.start for step in self.steps] + [int(line.time[0]) for line in self.timelines.values()]
+        origin = min(starts + ([int(self.column("start").min())] if len(self) else []), default=0)
+        self.column("start")[:] -= origin
+        spans = Spans(*(self.column(name) for name in Spans.__dataclass_fields__))
+        cuda_names.mark_launches(spans, names)
+        timelines = {
+            track: Timeline(line.time - origin, line.stack) for track, line in self.timelines.items()
+        }
+        if not timelines:
+            timelines, self.lines = python_frames.timelines(
+                spans, self.columns.get("call_stack"), names, tracks, self.stacks
+            )
+        return Trace(
+            source=self.source,
+            process=self.process,
+            origin_ns=origin + self.epoch_ns,
+            names=names,
+            tracks=tracks,
+            spans=spans,
+            steps=sorted((step._replace(start=step.start - origin) for step in self.steps), key=_by_start),
+            special_frames=torch_names.special_frames(names),
+            backward_links=self._backward_links(),
+            python_stacks=self.stacks.build(),
+            timelines=timelines,
+            lines=self.lines,
+            source_lines=self.source_lines,
+            device_names=self.device_names,
+            device_expected=self.device_expected,
+            findings=self.findings,
+        )
+
+    def _drop_impossible(self) -> None:
+        start, duration = self.column("start"), self.column("duration")
+        if not len(start):
+            return
+        sampled = np.sort(start[:: len(start) // 100_000 + 1])
+        bad = (
+            (duration < 0)
+            | (duration > _LONGEST_NS)
+            | (np.abs(start - sampled[len(sampled) // 2]) > _LONGEST_NS)
+        )
+        # Device work that outlasts everything else many times over has a wrong end time.
+        suspect = (duration > _LONG_NS) & (self.column("kind") >= Kind.KERNEL) & ~bad
+        if suspect.any() and (rest := ~(bad | suspect)).any():
+            extent = int((start[rest] + duration[rest]).max() - start[rest].min())
+            bad |= suspect & (duration > min(extent, _LONGEST_NS // 10) * _MOST_TIMES_THE_REST)
+        if bad.any():
+            name = list(self.names)[self.column("name")[bad].min()]
+            self.findings.append(Finding("impossible-duration", int(bad.sum()), f"such as {name[:80]}"))
+            self.keep(~bad)
+
+    def _take_steps(self) -> None:
+        """Step markers become steps, and are no longer spans."""
+        numbers = {
+            at: number for name, at in self.names.items() if (number := torch_names.step_number(name)) >= 0
+        }
+        if not numbers:
+            return
+        markers = self.named(numbers) & (self.column("kind") <= Kind.OP)
+        if not self.marks_own_steps:
+            columns = (self.column(name)[markers].tolist() for name in ("name", "start", "duration", "track"))
+            self.steps += [Step(numbers[name], *rest) for name, *rest in zip(*columns, strict=True)]
+        self.keep(~markers)
+
+    def _renumber(self) -> tuple[list[str], list[Track]]:
+        """Sorts names and tracks, and drops the names that no span of this process has."""
+        texts = list(self.names)
+        used = np.zeros(len(texts) + 1, np.bool_)
+        columns = [name for name in ("name", "shape", "call_stack") if name in self.columns]
+        for name in columns:
+            used[self.columns[name]] = True
+        order = sorted(np.flatnonzero(used[:-1]).tolist(), key=texts.__getitem__)
+        new_name = np.full(len(texts) + 1, NONE, np.int32)
+        new_name[order] = np.arange(len(order))
+        for name in columns:
+            self.columns[name] = new_name[self.columns[name]]
+
+        for track in [track for track in self.tracks if track.python]:
+            self.tracks[track._replace(python=False)]
+        tracks = sorted(self.tracks, key=_track_order)
+        position = {track: at for at, track in enumerate(tracks)}
+        new_track = np.array([position[track] for track in self.tracks], np.int32)
+        self.columns["track"] = pick(new_track, self.column("track"))
+        self.steps = [step._replace(track=int(new_track[step.track])) for step in self.steps]
+        self.timelines = {int(new_track[track]): line for track, line in self.timelines.items()}
+        return [texts[at] for at in order], tracks
+
+    def _sort(self) -> None:
+        track, start = self.column("track"), self.column("start")
+        order = stable_order(track)
+        for _, rows in runs(track[order]):
+            order[rows] = order[rows][np.argsort(start[order[rows]], kind="stable")]
+        start = start[order]
+        same = start[1:] == start[:-1]
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if len(start) else order
+        rows_tied = order[tied]
+        keys = [
+            self.columns[name][rows_tied]
+            for name in ("shape", "sequence", "correlation", "name", "order", "kind")
+            if name in self.columns
+        ]
+        order[tied] = rows_tied[
+            np.lexsort([*keys, -self.column("duration")[rows_tied], start[tied], track[rows_tied]])
+        ]
+        del start, same
+        self.columns.pop("order", None)
+        self.keep(order)
+
+    def _backward_links(self) -> Array:
+        link = self.columns.get("link", np.empty(0, np.int32))
+        rows = np.flatnonzero(link >= 0)
+        ends = np.full((int(link.max(initial=0)) // 2 + 1, 2), NONE, np.int32)
+        ends[link[rows] // 2, 1 - link[rows] % 2] = rows
+        pairs: Array = ends[(ends >= 0).all(axis=1)]
+        return pairs[np.argsort(pairs[:, 0])]
+
+
+def _track_order(track: Track) -> tuple[object, ...]:
+    return (
+        track.device is not None,
+        natural(track.device or ""),
+        natural(track.thread),
+        track.python,
+        track.name,
+    )
+
+
+def _by_start(step: Step) -> tuple[int, int, int]:
+    return step.start, -step.duration, step.number

@@ -1,0 +1,73 @@
+"""Replays the line tracer's log into a thread's stacks over time."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tracelamp.common.runfolder import LEAVE, LINE_BITS
+from tracelamp.model.arrays import NONE, Array
+from tracelamp.model.stacks import Frame, StackBuilder
+
+# In Inductor's generated module, each fused CPU kernel is called from a line of its own.
+_KERNEL_CALL = re.compile(r"\s*(cpp_fused\w*)\(")
+
+
+class Code(msgspec.Struct):
+    path: str
+    function: str
+    role: str
+    source: dict[int, str]
+
+
+class LinesEntry(msgspec.Struct):
+    """The line tracer's entry in a window record."""
+
+    file: str
+    exact: bool
+    complete: bool
+    records: int
+    codes: list[Code]
+    modules: list[str]
+
+
+@dataclass
+class Replayed:
+    time: Array  # On the job's monotonic clock.
+    stack: Array
+    kernel_of_stack: dict[int, str]
+
+
+def replay(path: Path, entry: LinesEntry, stacks: StackBuilder) -> Replayed:
+    """Raises IndexError where the log and its entry disagree."""
+    log = np.fromfile(path, "<i8")
+    log = log[: len(log) // 2 * 2].reshape(-1, 2)
+    kernel_of_stack: dict[int, str] = {}
+
+    def advanced(row: int, token: int) -> int:
+        parent = stacks.parent[row] if row != NONE and token >= 0 else row
+        if token == LEAVE:
+            return parent
+        number, line = divmod(abs(token), 1 << LINE_BITS)
+        if number == 0:
+            return stacks.push(parent, Frame("module", entry.modules[line - 1]))
+        code = entry.codes[number - 1]
+        pushed = stacks.push(parent, Frame("python", code.function, code.path, line, code.role))
+        if code.role == "generated" and (call := _KERNEL_CALL.match(code.source.get(line, ""))):
+            kernel_of_stack[pushed] = call[1]
+        return pushed
+
+    # A loop takes the same few transitions over and over.
+    transitions: dict[tuple[int, int], int] = {}
+    stack = np.empty(len(log), np.int32)
+    written, row = stack.data, NONE
+    for at, token in enumerate(np.ascontiguousarray(log[:, 1], np.int64).data):
+        key = (row, token)
+        try:
+            row = transitions[key]
+        except KeyError:
+            row = transitions[key] = advanced(row, token)
+        written[at] = row
+    return Replayed(log[:, 0].astype(np.int64), stack, kernel_of_stack)

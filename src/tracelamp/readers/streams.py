@@ -1,0 +1,119 @@
+"""A file's bytes, decompressed. Compression and text encoding are told by content."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from tracelamp.common import limits
+from tracelamp.common.text import encodable
+
+_BLOCK = 1 << 20
+_GZIP_INPUT = 1 << 15  # Damage loses the output of one piece of input, so the pieces are small.
+_HEAD = 4096
+_GZIP, _ZSTD, _ZSTD_SKIPPABLE = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x2a\x4d\x18"
+_USUAL_EXPANSION = 12
+_MOST_LAYERS = 2
+
+Progress = Callable[[int], None]
+
+
+class _DamagedError(Exception):
+    pass
+
+
+class Stream:
+    """Read it once, through `blocks`. `damage` then says whether, and why, it ended early."""
+
+    def __init__(self, path: Path, file: BinaryIO, progress: Progress | None = None) -> None:
+        self.path, self.name = path, encodable(path.name)
+        self.damage: str | None = None
+        self.is_compressed = False
+        self._progress = progress
+        self._stored = 0
+        head, blocks = _peek(self._read(file))
+        for _ in range(_MOST_LAYERS):  # Downloads and upload tools often compress a file again.
+            if head.startswith(_GZIP):
+                blocks = _gunzip(blocks)
+            elif head.startswith(_ZSTD) or head[1:4] == _ZSTD_SKIPPABLE:
+                blocks = _unzstd(blocks)
+            else:
+                break
+            self.is_compressed = True
+            head, blocks = _peek(self._until_damage(blocks))
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            blocks = (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
+        elif head.startswith(codecs.BOM_UTF8):
+            blocks = chain([next(blocks)[3:]], blocks)
+        self.head, blocks = _peek(blocks)
+        self.blocks = self._within_limits(blocks)
+        self.likely_size = path.stat().st_size * (_USUAL_EXPANSION if self.is_compressed else 1)
+        if not self.is_compressed:
+            limits.check_size(self.likely_size, self.likely_size)
+
+    def _read(self, file: BinaryIO) -> Iterator[bytes]:
+        while block := file.read(_BLOCK):
+            self._stored += len(block)
+            if self._progress:
+                self._progress(len(block))
+            yield block
+
+    def _until_damage(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from blocks
+        except _DamagedError as error:
+            self.damage = self.damage or str(error)
+
+    def _within_limits(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        expanded = 0
+        for block in blocks:
+            expanded += len(block)
+            limits.check_size(expanded, self._stored)
+            yield block
+
+
+def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    first = b""
+    for block in blocks:
+        first += block
+        if len(first) >= _HEAD:
+            break
+    return first[:_HEAD], chain([first], blocks)
+
+
+def _gunzip(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    from isal import isal_zlib
+
+    member = None
+    for block in blocks:
+        for at in range(0, len(block), _GZIP_INPUT):
+            data = block[at : at + _GZIP_INPUT]
+            # Between members there may be padding.
+            while data := data if member else data.lstrip(b"\0"):
+                member = member or isal_zlib.decompressobj(31)
+                try:
+                    yield member.decompress(data)  # At most 1,032 times the input.
+                except isal_zlib.error as error:  # type: ignore[misc]
+                    raise _DamagedError(f"its gzip data is damaged: {error}") from error
+                data, member = (member.unused_data, None) if member.eof else (b"", member)
+    if member:
+        raise _DamagedError("its gzip data is cut off")
+
+
+def _unzstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    import zstandard
+
+    class Source:
+        def read(self, size: int) -> bytes:
+            return next(filter(None, blocks), b"")
+
+    reader = zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(
+        Source(),  # type: ignore[arg-type]
+        read_across_frames=True,
+    )
+    try:
+        while block := reader.read1(_BLOCK):
+            yield block
+    except zstandard.ZstdError as error:
+        raise _DamagedError(f"its zstd data is damaged: {error}") from error

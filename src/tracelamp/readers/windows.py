@@ -1,0 +1,178 @@
+"""Reads one window of our own run folders: the framework's trace, joined to our lines and steps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracelamp.common import runfolder
+from tracelamp.common.errors import InputError
+from tracelamp.common.findings import Finding
+from tracelamp.common.runfolder import WindowRecord
+from tracelamp.common.text import duration
+from tracelamp.model.arrays import NONE, Array, pick
+from tracelamp.model.trace import Kind, Process, Step, Timeline, Track
+from tracelamp.readers import line_log, registry
+from tracelamp.readers.draft import Draft
+from tracelamp.readers.records import findings_from, read_record
+from tracelamp.readers.streams import Progress
+
+_Clock = Callable[[Array], Array]
+
+_MOST_DRIFT = 0.001
+_WIDEST_MARK_NS = 20_000
+_OWN_OVERHEAD_NS = 2_000_000
+_IMPORTS_WORTH_SAYING_NS = 50_000_000
+
+
+class _TorchEntry(msgspec.Struct):
+    file: str
+    device: str | None
+    clock_marks_ns: list[int]
+
+
+def read_window(folder: Path, process: Process, progress: Progress | None = None) -> Draft:
+    record = read_record(folder / runfolder.WINDOW_RECORD, WindowRecord)
+    draft, clock = _operators(folder, record, progress)
+    draft.source, draft.process, draft.marks_own_steps = str(folder), replace(process), True
+    draft.findings += findings_from(record.findings)
+    thread = str(record.thread)
+    known = next((track for track in draft.tracks if track.device is None and track.thread == thread), None)
+    track = draft.tracks[known or Track(None, thread, f"thread {thread}")]
+
+    start, end = clock(np.array(_job_time(record))).tolist()
+    for step in record.steps:
+        began, ended = clock(np.array([step.start_ns, step.end_ns])).tolist()
+        draft.steps.append(Step(step.step, began, ended - began, track, step.stage))
+    starts = clock(np.array([span.start_ns for span in record.spans], np.int64))
+    draft.add(
+        track=track,
+        start=starts,
+        duration=clock(np.array([span.end_ns for span in record.spans], np.int64)) - starts,
+        kind=Kind.ANNOTATION,
+        name=draft.names.numbers(span.name for span in record.spans),
+    )
+    if "lines" in record.backends:
+        try:
+            _add_lines(draft, folder, record.backends["lines"], clock, track, (start, end))
+        except (OSError, IndexError, msgspec.ValidationError) as error:
+            draft.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.LINE_LOG}: {error}"))
+    _clip(draft, track, start, end)
+    return draft
+
+
+def _job_time(record: WindowRecord) -> tuple[int, int]:
+    """The window without the moments that the recorder took between its edges and its steps'."""
+    start, end = record.start_ns, record.end_ns
+    if record.steps and record.steps[0].start_ns - start < _OWN_OVERHEAD_NS:
+        start = record.steps[0].start_ns
+    if record.steps and end - record.steps[-1].end_ns < _OWN_OVERHEAD_NS:
+        end = record.steps[-1].end_ns
+    return start, end
+
+
+def _operators(folder: Path, record: WindowRecord, progress: Progress | None) -> tuple[Draft, _Clock]:
+    """torch's part, and the function from our clock to its clock."""
+    draft = Draft(str(folder), Process())
+    marks: list[int] = []
+    if "torch" in record.backends:
+        try:
+            entry = msgspec.convert(record.backends["torch"], _TorchEntry)
+            draft = max(registry.read_file(folder / Path(entry.file).name, progress), key=len)
+            draft.device_expected, marks = entry.device is not None, entry.clock_marks_ns
+        except (InputError, msgspec.ValidationError) as error:
+            draft.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.TORCH_TRACE}: {error}"))
+    clock = _calibrated(draft, np.array(marks, np.int64))
+    if clock is None:
+        if marks:
+            draft.findings.append(Finding("clock-uncertain", 1, "its clock marks are missing"))
+        offset = record.epoch_offset_ns - draft.epoch_ns
+        return draft, lambda times: times + offset
+    return draft, clock
+
+
+def _calibrated(draft: Draft, ours: Array) -> _Clock | None:
+    """The line through the narrowest mark at each end of the window. Removes the marks."""
+    is_mark = draft.named([draft.names[runfolder.CLOCK_MARK]])
+    rows = np.flatnonzero(is_mark & (draft.column("kind") < Kind.KERNEL))
+    rows = rows[np.argsort(draft.column("start")[rows])]
+    width = draft.column("duration")[rows]
+    theirs = draft.column("start")[rows] + width // 2
+    draft.keep(~is_mark)
+    if len(rows) != len(ours) or len(rows) < 2:
+        return None
+    half = len(rows) // 2
+    first, last = int(width[:half].argmin()), half + int(width[half:].argmin())
+    drift = (int(theirs[last] - theirs[first]) / max(int(ours[last] - ours[first]), 1)) - 1
+    unsure_by = max(width[first], width[last])
+    if unsure_by > _WIDEST_MARK_NS or abs(drift) > _MOST_DRIFT + unsure_by / max(
+        int(ours[last] - ours[first]), 1
+    ):
+        draft.findings.append(Finding("clock-uncertain", 1, f"the two differ in rate by {drift:.2%}"))
+
+    def clock(times: Array) -> Array:
+        elapsed = times - ours[first]
+        converted: Array = theirs[first] + elapsed + np.rint(elapsed * drift).astype(np.int64)
+        return converted
+
+    return clock
+
+
+def _add_lines(
+    draft: Draft, folder: Path, stored: dict[str, Any], clock: _Clock, track: int, window: tuple[int, int]
+) -> None:
+    entry = msgspec.convert(stored, line_log.LinesEntry, str_keys=True)
+    replayed = line_log.replay(folder / Path(entry.file).name, entry, draft.stacks)
+    time, stack = clock(replayed.time), replayed.stack
+    if len(time) < entry.records:
+        draft.findings.append(Finding("truncated", 1, f"{entry.file} is cut off"))
+    if not len(time):
+        return
+    start, end = window
+    if not entry.complete or len(time) < entry.records:
+        end = min(end, int(time[-1]))
+    first = max(int(np.searchsorted(time, start, "right")) - 1, 0)
+    last = int(np.searchsorted(time, end))
+    time, stack = (
+        np.append(np.maximum(time[first:last], start), end),
+        np.append(stack[first:last], np.int32(NONE)),
+    )
+    draft.timelines[track] = Timeline(time, stack)
+    draft.lines = "exact" if entry.exact else "def"
+    for code in entry.codes:
+        if code.role != "generated":
+            draft.source_lines.setdefault(code.path, {}).update(code.source)
+
+    lengths = np.diff(time)
+    kernel_name = np.full(len(draft.stacks.parent), NONE, np.int32)
+    kernel_name[list(replayed.kernel_of_stack)] = draft.names.numbers(replayed.kernel_of_stack.values())
+    name = pick(kernel_name, stack[:-1])
+    draft.add(
+        track=track,
+        start=time[:-1][name >= 0],
+        duration=lengths[name >= 0],
+        kind=Kind.OP,
+        name=name[name >= 0],
+    )
+    importing = np.array(
+        [draft.stacks.top(row).role == "import" for row in range(len(kernel_name))], np.bool_
+    )
+    imports_ns = int(lengths[pick(importing, stack[:-1], False)].sum())
+    if imports_ns > _IMPORTS_WORTH_SAYING_NS:
+        draft.findings.append(Finding("imports-left-out", 1, duration(imports_ns)))
+
+
+def _clip(draft: Draft, track: int, start: int, end: int) -> None:
+    """Cuts the recorded thread's spans to the window: beyond it is the profiler's own work."""
+    began = draft.column("start")
+    ended = began + draft.column("duration")
+    ours = (draft.column("track") == track) & (draft.column("duration") >= 0)
+    outside = ours & ((ended < start) | (began > end))
+    if (outside & (draft.column("kind") == Kind.RUNTIME)).any():
+        draft.device_expected = False  # The closing sync was traced, so device tracing works.
+    draft.columns["start"] = np.where(ours, np.maximum(began, start), began)
+    draft.columns["duration"] = np.where(ours, np.minimum(ended, end), ended) - draft.columns["start"]
+    draft.keep(~outside)

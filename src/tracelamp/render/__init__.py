@@ -1,0 +1,1 @@
+"""Terminal, JSON, HTML and export formats. No arithmetic of their own."""

@@ -1,0 +1,75 @@
+"""The JSON of the public contract. Keys may be added, and never removed or changed."""
+
+import json
+import math
+from dataclasses import asdict
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from tracelamp.analysis.check import Verdict
+from tracelamp.analysis.report import Report
+from tracelamp.analysis.top import Top
+from tracelamp.common.findings import Finding
+
+if TYPE_CHECKING:
+    from tracelamp.analysis.sql import Answer
+
+
+def document(findings: list[Finding], **content: Any) -> dict[str, Any]:
+    return {"schema": 1, **content, "findings": [finding.as_json() for finding in findings]}
+
+
+def text(content: dict[str, Any]) -> str:
+    """ASCII only, so that no name can reach a terminal as a control character."""
+    return json.dumps(content, indent=2, default=str)
+
+
+def _rows(table: Top) -> list[dict[str, Any]]:
+    return [
+        {**dict(zip(table.keys, row.owners, strict=True)), "time_ns": row.time_ns, "count": row.count}
+        for row in table.rows
+    ]
+
+
+def top(table: Top, findings: list[Finding]) -> dict[str, Any]:
+    left_out = table.rest.count if table.rest else 0
+    return document(
+        findings, metric=table.metric, total_ns=table.total_ns, rows=_rows(table), rows_left_out=left_out
+    )
+
+
+def report(summary: Report) -> dict[str, Any]:
+    return document(
+        summary.findings,
+        metric=summary.metric,
+        total_ns=summary.total_ns,
+        coverage=summary.coverage,
+        ranks=[asdict(rank) for rank in summary.ranks],
+        top={key: _rows(table) for key, table in summary.tops.items()},
+        advice=[],
+        stragglers=[],
+    )
+
+
+def check(verdict: Verdict) -> dict[str, Any]:
+    return document(verdict.findings, passed=verdict.passed, coverage=verdict.coverage)
+
+
+def sql(answer: "Answer", findings: list[Finding]) -> dict[str, Any]:
+    columns: list[str] = []
+    for name in answer.columns:  # A join can give two columns one name, and an object cannot.
+        while name in columns:
+            name += "_"
+        columns.append(name)
+    rows = [dict(zip(columns, map(_plain, row), strict=True)) for row in answer.rows]
+    return document(findings, columns=columns, rows=rows)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Decimal):
+        return float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

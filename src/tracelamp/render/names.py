@@ -1,0 +1,37 @@
+"""How frames and kernels are named on screen. Data and exports keep the full names."""
+
+import re
+
+from tracelamp.model.stacks import Frame
+
+_LONG = 60
+_NOISE = re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::|\b(?:at::native|at|c10|std)::")
+# Templates such as elementwise_kernel say little without the functor that they were made for.
+_FUNCTOR = re.compile(r"\w*(?:Functor|Ops?\b|_kernel_cuda|_kernel_impl\b|KernelImpl|_kernel\b)\w*")
+_GENERIC_FUNCTORS = re.compile(r"gpu_kernel|[AB]?(?:Unary|Binary)Functor|ReduceOp$")
+
+
+def frame_label(frame: Frame) -> str:
+    if frame.kind == "module":
+        return f"{frame.name} (module)"
+    return f"{frame.name} ({frame.path}:{frame.line})" if frame.path else frame.name
+
+
+def short_kernel(name: str) -> str:
+    """`void at::native::foo_kernel<4, AddFunctor<float>>(int, …)` becomes `foo_kernel<AddFunctor>`."""
+    if len(name) <= _LONG:
+        return name
+    plain = _NOISE.sub("", name)
+    head = re.split(r"[<(]", plain, maxsplit=1)[0].strip()
+    arguments = plain[len(head) :]
+    if not head or not arguments.startswith("<"):
+        return head or name
+    functors = (found for found in _FUNCTOR.findall(arguments[:2000]) if not _GENERIC_FUNCTORS.match(found))
+    first_argument = re.match(r"<([A-Za-z_]\w{11,})[>,]", arguments)
+    return f"{head}<{next(functors, first_argument[1] if first_argument else '…')}>"
+
+
+def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
+    if len(text) <= width:
+        return text
+    return "…" + text[len(text) - width + 1 :] if keep_end else text[: width - 1] + "…"

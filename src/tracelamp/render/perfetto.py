@@ -1,0 +1,206 @@
+"""Perfetto's protobuf trace: every selected span, with its owners and its flows."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tracelamp.analysis.view import View
+from tracelamp.model import owned
+from tracelamp.model.arrays import Array, Interner, pick, runs
+from tracelamp.model.nesting import nest
+from tracelamp.model.owned import Owned
+from tracelamp.model.protos import messages
+from tracelamp.model.trace import Kind, is_device_work
+from tracelamp.render.lanes import lanes
+
+_perfetto = messages(
+    "perfetto",
+    Trace="1 packet:Packet*",
+    Packet="8 timestamp:uint64, 10 sequence:uint32, 11 event:Event, 12 interned:Interned, 13 flags:uint32, "
+    "60 track:Track",
+    Track="1 uuid:uint64, 2 name:string, 3 process:Process, 5 parent:uint64, 15 merging:int32",
+    Process="1 pid:int32, 6 name:string",
+    Event="3 categories:uint64*, 4 arguments:Argument*, 9 type:int32, 10 name:uint64, 11 track:uint64, "
+    "47 flows:fixed64*, 48 ended_flows:fixed64*",
+    Argument="1 name:uint64, 17 text:uint64",
+    Interned="1 categories:Text*, 2 names:Text*, 3 argument_names:Text*, 29 argument_texts:Text*",
+    Text="1 id:uint64, 2 text:string",
+)
+_BEGIN, _END, _INSTANT = 1, 2, 3
+_STATE_CLEARED, _NEEDS_STATE = 1, 2
+_NEVER_MERGE = 2
+_PACKETS_A_WRITE = 20_000
+_OWNER_KEYS = ("op", "line", "module", "phase")
+
+
+def write(out: BinaryIO, view: View) -> None:
+    writer = _Writer(out)
+    earliest = min(part.trace.origin_ns for part in view.parts)
+    processes: dict[int, int] = {}
+    for part in view.parts:
+        if part.rank not in processes:
+            processes[part.rank] = writer.track(
+                process={"pid": len(processes) + 1, "name": f"rank {part.rank}"}
+            )
+        _PartWriter(writer, view, part, processes[part.rank], part.trace.origin_ns - earliest).write()
+    if view.findings:
+        track = writer.track(name="tracelamp findings")
+        for finding in view.findings:
+            told = writer.arguments(severity=finding.severity, message=finding.message, remedy=finding.remedy)
+            writer.event(
+                0, type=_INSTANT, track=track, name=writer.intern("names", finding.code), arguments=told
+            )
+    writer.flush()
+
+
+class _Writer:
+    def __init__(self, out: BinaryIO) -> None:
+        self._out = out
+        self._trace = _perfetto.Trace(packet=[{"sequence": 1, "flags": _STATE_CLEARED | _NEEDS_STATE}])
+        self._interned: dict[str, Interner[str]] = {}
+        self._uuids = count(1)
+        self.flow_ids = count(1)
+
+    def intern(self, table: str, text: str) -> int:
+        known = self._interned.setdefault(table, Interner())
+        if text not in known:
+            entry = {"id": known[text] + 1, "text": text}
+            self._trace.packet.add(sequence=1, flags=_NEEDS_STATE, interned={table: [entry]})
+        return known[text] + 1
+
+    def arguments(self, **texts: str) -> list[Any]:
+        return [
+            _perfetto.Argument(
+                name=self.intern("argument_names", key), text=self.intern("argument_texts", text)
+            )
+            for key, text in texts.items()
+        ]
+
+    def track(self, **described: Any) -> int:
+        uuid = next(self._uuids)
+        self._trace.packet.add(sequence=1, track={"uuid": uuid, **described})
+        return uuid
+
+    def event(self, time: int, **event: Any) -> None:
+        self._trace.packet.add(timestamp=time, sequence=1, flags=_NEEDS_STATE, event=event)
+        if len(self._trace.packet) >= _PACKETS_A_WRITE:
+            self.flush()
+
+    def flush(self) -> None:
+        self._out.write(self._trace.SerializeToString())
+        self._trace = _perfetto.Trace()
+
+
+class _PartWriter:
+    def __init__(self, writer: _Writer, view: View, part: Owned, process: int, offset: int) -> None:
+        self._writer, self._view, self._part, self._process, self._offset = (
+            writer,
+            view,
+            part,
+            process,
+            offset,
+        )
+        self._selected = view.admitted(part, part.spans.step)
+        self._arguments: dict[tuple[int, int], list[Any]] = {}
+        self._flows: dict[int, list[int]] = {}
+        self._ended_flows: dict[int, list[int]] = {}
+        work = np.flatnonzero(is_device_work(part.trace.spans.kind))
+        links = np.concatenate([np.column_stack([work, part.spans.parent[work]]), part.backward_links])
+        for head, tail in links[
+            self._selected[links[:, 0]] & pick(self._selected, links[:, 1], False)
+        ].tolist():
+            flow = next(writer.flow_ids)
+            self._flows.setdefault(tail, []).append(flow)
+            self._ended_flows.setdefault(head, []).append(flow)
+
+    def write(self) -> None:
+        self._write_steps()
+        trace, rows = self._part.trace, np.flatnonzero(self._selected)
+        for number, of_track in runs(trace.spans.track[rows]):
+            track, on_track = trace.tracks[number], rows[of_track]
+            if track.device is None:
+                self._write_spans(
+                    f"{track.name} Python" if track.python else track.name, on_track, may_nest=True
+                )
+            else:
+                name, is_work = (
+                    f"device {track.device} {track.name}",
+                    is_device_work(trace.spans.kind[on_track]),
+                )
+                self._write_spans(name, on_track[is_work], may_nest=False)
+                self._write_spans(f"{name} marks", on_track[~is_work], may_nest=True)
+
+    def _write_steps(self) -> None:
+        steps, writer = self._view.steps(self._part), self._writer
+        start = np.array([step.start for step in steps], np.int64)
+        end = start + np.array([step.duration for step in steps], np.int64)
+        for track, time, at in self._edges("Steps", start, end, may_nest=True):
+            if at is None:
+                writer.event(time, type=_END, track=track)
+            else:
+                name = writer.intern("names", f"step {steps[at].number} {steps[at].stage or ''}".rstrip())
+                writer.event(
+                    time,
+                    type=_BEGIN,
+                    track=track,
+                    name=name,
+                    categories=[writer.intern("categories", "step")],
+                )
+
+    def _write_spans(self, title: str, rows: Array, *, may_nest: bool) -> None:
+        spans, writer, names = self._part.trace.spans, self._writer, self._part.trace.names
+        start = spans.start[rows]
+        categories = [[writer.intern("categories", kind.name.lower())] for kind in Kind]
+        described = (
+            rows,
+            spans.name[rows],
+            spans.kind[rows],
+            self._part.spans.stack[rows],
+            spans.shape[rows],
+        )
+        row, name, kind, stack, shape = (column.data for column in described)
+        for track, time, at in self._edges(title, start, start + spans.duration[rows], may_nest=may_nest):
+            if at is None:
+                writer.event(time, type=_END, track=track)
+                continue
+            writer.event(
+                time,
+                type=_BEGIN,
+                track=track,
+                name=writer.intern("names", names[name[at]]),
+                categories=categories[kind[at]],
+                arguments=self._owners(stack[at], shape[at]),
+                flows=self._flows.get(row[at]),
+                ended_flows=self._ended_flows.get(row[at]),
+            )
+
+    def _owners(self, stack: int, shape: int) -> list[Any]:
+        if (stack, shape) not in self._arguments:
+            part = self._part
+            texts = {key: part.owner_names[part.owners[key][stack]] for key in _OWNER_KEYS if stack >= 0}
+            texts |= {"shape": part.trace.names[shape]} if shape >= 0 else {}
+            known = {key: text for key, text in texts.items() if text not in owned.UNOWNED}
+            self._arguments[stack, shape] = self._writer.arguments(**known)
+        return self._arguments[stack, shape]
+
+    def _edges(
+        self, title: str, start: Array, end: Array, *, may_nest: bool
+    ) -> Iterator[tuple[int, int, int | None]]:
+        """The track, the time, and which span begins (None where one ends), in an order that nests."""
+        lane = lanes(start, end, may_nest=may_nest)
+        for number in np.unique(lane).tolist():
+            name = f"{title}, lane {number + 1}" if number else title
+            track = self._writer.track(name=name, parent=self._process, merging=_NEVER_MERGE)
+            rows = np.flatnonzero(lane == number)
+            depth = nest(start[rows], end[rows]).depth if may_nest else np.zeros(len(rows), np.int32)
+            open_ends: list[int] = []
+            columns = (rows, start[rows] + self._offset, end[rows] + self._offset, depth)
+            for at, begins, ends, level in zip(*(column.data for column in columns), strict=True):
+                while len(open_ends) > level:
+                    yield track, open_ends.pop(), None
+                open_ends.append(ends)
+                yield track, begins, at
+            while open_ends:
+                yield track, open_ends.pop(), None

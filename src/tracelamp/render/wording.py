@@ -1,0 +1,35 @@
+"""The sentences and table titles that the terminal and the page share."""
+
+from tracelamp.analysis.report import Report
+from tracelamp.common.catalogue import CATALOGUE
+from tracelamp.common.findings import Finding
+from tracelamp.common.text import duration, plural
+
+
+def overview(report: Report) -> list[tuple[str, str]]:
+    """Labelled lines that say what was recorded."""
+    ranks = report.ranks
+    who = f"rank {ranks[0].rank}" if len(ranks) == 1 else plural(len(ranks), "rank")
+    lines = [("Recorded", f"{duration(report.total_ns)} of {report.metric} time, {who}")]
+    if steps := report.steps:
+        if steps.first == steps.last and len(ranks) == 1:
+            lines.append(("Step", f"{steps.first}: {duration(steps.median_ns)}"))
+        else:
+            numbers = str(steps.first) if steps.first == steps.last else f"{steps.first}-{steps.last}"
+            spread = f"{duration(steps.fastest_ns)} to {duration(steps.slowest_ns)}"
+            lines.append(("Steps", f"{numbers}: median {duration(steps.median_ns)} ({spread})"))
+    if report.device_busy_share is not None:
+        busy = f"busy {report.device_busy_share:.0%} of the time from first event to last"
+        lines.append(("Device", ", ".join([*report.device_names, busy])))
+    if phases := report.tops.get("phase"):
+        lines.append(("Phases", ", ".join(f"{row.owners[0]} {row.share:.0%}" for row in phases.rows)))
+    return [*lines, ("Coverage", coverage(report.coverage))]
+
+
+def coverage(shares: dict[str, float]) -> str:
+    return ", ".join(f"{key} {share:.1%}" for key, share in shares.items())
+
+
+def heading(finding: Finding) -> str:
+    counted = f" ({finding.count:,} {CATALOGUE[finding.code].counts})" if finding.count > 1 else ""
+    return f"{finding.severity} {finding.code}{counted}"
