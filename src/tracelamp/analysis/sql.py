@@ -24,7 +24,10 @@ class _ArrowStream:
     """Hides the type of a frame or relation: the libraries' shortcuts for each other need PyArrow."""
 
     def __init__(self, source: Any) -> None:
-        self.__arrow_c_stream__ = source.__arrow_c_stream__
+        self._source = source
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._source.__arrow_c_stream__(requested_schema)
 
 
 @contextmanager

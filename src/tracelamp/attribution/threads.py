@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.model import intervals
 from tracelamp.model.arrays import NONE, Array, none, pick, sum_by
 from tracelamp.model.nesting import Nesting, nest
 from tracelamp.model.stacks import Stacks
@@ -38,14 +37,16 @@ class Thread:
 
 
 class StepIndex:
+    """Steps are the whole process's. Where they overlap, the one that began last has the time."""
+
     def __init__(self, trace: Trace) -> None:
-        self.start = np.array([step.start for step in trace.steps], np.int64)
-        self.end = self.start + np.array([step.duration for step in trace.steps], np.int64)
+        start = np.array([step.start for step in trace.steps], np.int64)
+        tree = nest(start, start + np.array([step.duration for step in trace.steps], np.int64))
+        self.edges, self._step = tree.timeline(np.arange(len(start), dtype=np.int32))
         self.track = np.array([step.track for step in trace.steps], np.int32)
-        self.edges = np.sort(np.concatenate([self.start, self.end]))
 
     def at(self, times: Array) -> Array:
-        return intervals.containing(self.start, self.end, times)
+        return pick(self._step, np.searchsorted(self.edges, times, "right") - 1)
 
 
 def analyse(trace: Trace, track: int, rows: slice, steps: StepIndex) -> Thread:

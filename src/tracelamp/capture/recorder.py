@@ -180,23 +180,25 @@ class Recorder:
 
     def _work_began(self) -> None:
         window = self._window
-        if window is not None and window.is_on_this_thread and not window.has("torch"):
+        if window is not None and (not window.has("torch") or self._frameworks.is_helper_process()):
             self._close_warm_up()
         self._open_warm_up()
         self._work_began_ns = time.perf_counter_ns()
 
     def _mark(self, source: Source, end: bool, begin: bool, stage: str | None) -> None:
         if source > self.clock.source:
-            self._change_source(source, first_step_is_over=source is Source.OPTIMIZER)
+            self._change_source(source)
         now_ns, state = time.perf_counter_ns(), self.state
         if source is self.clock.source and end:
             self._end_step(now_ns)
         if source is self.clock.source and begin and self.state is not State.STOPPED:
             self._open_if_asked()
             # Opening or saving a window is no part of any step.
-            self.clock.begin(now_ns if self.state is state else time.perf_counter_ns(), stage)
+            if self.state is not state:
+                now_ns = self._window.record.start_ns if self._window else time.perf_counter_ns()
+            self.clock.begin(now_ns, stage)
 
-    def _change_source(self, source: Source, first_step_is_over: bool) -> None:
+    def _change_source(self, source: Source) -> None:
         """The steps counted so far were not steps after all, so the request starts over."""
         self.clock.restart(source)
         for entry in self.store.manifest.windows:
@@ -207,7 +209,7 @@ class Recorder:
         if not self._request.is_whole_block and self.state in (State.RECORDING, State.DONE):
             self._enter(State.WARM_UP if window else State.WAITING)
         self._frameworks.follow(source, self.state)
-        if first_step_is_over:
+        if source.marks_updates:
             opened_ns = window.record.start_ns if window else time.perf_counter_ns()
             after_set_up = self._work_began_ns if not self._request.is_whole_block else None
             self.clock.begin(max(opened_ns, after_set_up or 0), None)
@@ -278,7 +280,7 @@ class Recorder:
         elif reason == "other profiler":
             window.note("other-profiler-active")
         try:
-            window.stop()
+            window.stop(at_last_step=reason == "steps")
             if self._frameworks.is_helper_process():
                 return
             if self._is_worth_saving(window, warm_up, reason, busy_ns):

@@ -74,7 +74,7 @@ class Session:
         return [*backends, LinesBackend(self._working_folder)]
 
     def follow(self, source: Source, state: State) -> None:
-        if self._module_hook and (source > Source.MODULE or state in (State.DONE, State.STOPPED)):
+        if self._module_hook and (source > Source.WEIGHTS or state in (State.DONE, State.STOPPED)):
             self._module_hook.remove()
             self._module_hook = None
         if state is State.STOPPED:
@@ -111,7 +111,12 @@ class Session:
         self._module_hook = self._try(
             "steps from module calls",
             lambda: ModuleCallHook(
-                torch, self._first_model_call, lambda: recorder.mark(Source.MODULE, end=True, begin=True)
+                torch,
+                self._first_model_call,
+                lambda source: recorder.mark(source, end=True, begin=True),
+                lambda error: recorder.store.note(
+                    "hook-unavailable", f"steps from module calls: {describe(error)}"
+                ),
             ),
         )
         self._hooks += [hook for hook in (self._own_profiler, optimizers) if hook]

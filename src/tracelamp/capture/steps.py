@@ -10,9 +10,15 @@ class Source(IntEnum):
 
     NONE = 0
     MODULE = 1
-    OPTIMIZER = 2
-    FRAMEWORK = 3
-    EXPLICIT = 4
+    WEIGHTS = 2
+    OPTIMIZER = 3
+    FRAMEWORK = 4
+    EXPLICIT = 5
+
+    @property
+    def marks_updates(self) -> bool:
+        """It first speaks when a step is already over."""
+        return self in (Source.WEIGHTS, Source.OPTIMIZER)
 
 
 class StepClock:

@@ -38,8 +38,12 @@ def apply() -> None:
 
 
 def being_traced() -> bool:
-    """True only while Dynamo inlines the caller into a graph, where it must do nothing."""
-    return "torch._dynamo" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+    """True only while Dynamo inlines the caller into a graph, where it must do nothing.
+
+    Dynamo calls a function marked constant itself. Asking torch.compiler.is_compiling() instead
+    would make it compile frames that it otherwise leaves alone.
+    """
+    return bool(sys._getframe(1).f_globals.get("__name__", "").startswith("torch._dynamo"))
 
 
-uncompiled(being_traced)
+uncompiled(being_traced)._dynamo_marked_constant = True  # type: ignore[attr-defined]

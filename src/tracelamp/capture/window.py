@@ -67,9 +67,9 @@ class Window:
     def can_stop(self) -> bool:
         return all(backend.can_stop() for backend in self._backends)
 
-    def stop(self) -> None:
+    def stop(self, *, at_last_step: bool) -> None:
         record = self.record
-        record.end_ns = time.perf_counter_ns()
+        record.end_ns = record.steps[-1].end_ns if at_last_step and record.steps else time.perf_counter_ns()
         spans.finish_log(self._spans, record.end_ns)
         for missed in self.threads.finish(record.end_ns - record.start_ns):
             self.note("other-thread-missed", missed)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracelamp.model.arrays import NONE, Array, pick
+from tracelamp.model.arrays import Array
 
 
 def union_ns(start: Array, end: Array) -> int:
@@ -13,10 +13,3 @@ def union_ns(start: Array, end: Array) -> int:
     start, reach = start[order], np.maximum.accumulate(end[order])
     gaps = np.maximum(start[1:] - reach[:-1], 0)
     return int(reach[-1] - start[0] - gaps.sum())
-
-
-def containing(start: Array, end: Array, times: Array) -> Array:
-    """For each time, the latest of the sorted half-open intervals that has begun, unless it has ended."""
-    rows = (np.searchsorted(start, times, "right") - 1).astype(np.int32)
-    rows[times >= pick(end, rows)] = NONE
-    return rows

@@ -24,7 +24,6 @@ _Clock = Callable[[Array], Array]
 
 _MOST_DRIFT = 0.001
 _WIDEST_MARK_NS = 20_000
-_OWN_OVERHEAD_NS = 2_000_000
 _IMPORTS_WORTH_SAYING_NS = 50_000_000
 
 
@@ -43,7 +42,7 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
     known = next((track for track in draft.tracks if track.device is None and track.thread == thread), None)
     track = draft.tracks[known or Track(None, thread, f"thread {thread}")]
 
-    start, end = clock(np.array(_job_time(record))).tolist()
+    start, end = clock(np.array([record.start_ns, record.end_ns])).tolist()
     for step in record.steps:
         began, ended = clock(np.array([step.start_ns, step.end_ns])).tolist()
         draft.steps.append(Step(step.step, began, ended - began, track, step.stage))
@@ -62,16 +61,6 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
             draft.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.LINE_LOG}: {error}"))
     _clip(draft, track, start, end)
     return draft
-
-
-def _job_time(record: WindowRecord) -> tuple[int, int]:
-    """The window without the moments that the recorder took between its edges and its steps'."""
-    start, end = record.start_ns, record.end_ns
-    if record.steps and record.steps[0].start_ns - start < _OWN_OVERHEAD_NS:
-        start = record.steps[0].start_ns
-    if record.steps and end - record.steps[-1].end_ns < _OWN_OVERHEAD_NS:
-        end = record.steps[-1].end_ns
-    return start, end
 
 
 def _operators(folder: Path, record: WindowRecord, progress: Progress | None) -> tuple[Draft, _Clock]:

@@ -128,7 +128,7 @@ def writing(path: Path, view: View) -> Iterator[BinaryIO]:
             return
         path = path.resolve()
         for part in view.recording.parts:
-            if Path(part.trace.source).resolve() in (path, path.parent):
+            if Path(part.trace.source).resolve() == (path.parent if part.trace.process.promised else path):
                 raise OutputError(f"{path} is part of the input. Give another file name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         with appearing_whole(path) as partial, partial.open("xb") as out:

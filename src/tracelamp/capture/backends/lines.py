@@ -30,8 +30,6 @@ class LinesBackend:
             return False
         if isinstance(self._tracer, CallTracer):
             context.note("line-tracer-yielded", "functions and modules were still recorded")
-        elif isinstance(self._tracer, MonitoringTracer) and MonitoringTracer.has_company():
-            context.note("line-tracer-shared", "")
         self._tracer.start(sys._getframe())
         return True
 
@@ -40,6 +38,8 @@ class LinesBackend:
 
     def stop(self) -> None:
         self._stayed_on = self._tracer.stop()
+        if isinstance(self._tracer, MonitoringTracer) and self._tracer.had_company:
+            self._context.note("line-tracer-shared", "")
         if not self._stayed_on:
             self._context.note("line-tracer-yielded", "tracing was switched off during the window")
 

@@ -1,8 +1,10 @@
-"""Steps for jobs with no optimizer: a step runs from one call of the outermost module to the next.
+"""Steps from calls of the outermost module, for jobs whose updates no optimizer reports.
 
-Global module hooks add graph breaks, a patched __call__ can switch compilation off, and hooks on
-the model are pickled with it. But every call first reads `self._compiled_call_impl`, which Dynamo
-does not, so a descriptor there sees calls without changing them.
+Global module hooks add graph breaks, a patched __call__ can switch compilation off, and hooks on the
+model are pickled with it. But every call first reads `self._compiled_call_impl`, so a descriptor of
+that name sees calls without changing them. Dynamo would guard on the descriptor, and recompile when
+it goes. So it is on `nn.Module` only until the model is found or something compiles, and after that
+only on classes that Dynamo does not trace: the outermost module's, and its own wrapper.
 """
 
 import sys
@@ -11,36 +13,27 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from tracelamp.capture.hooks.imports import ImportWatch
 from tracelamp.capture.hooks.optimizers import any_optimizer_exists
-from tracelamp.capture.uncompiled import being_traced, uncompiled
+from tracelamp.capture.steps import Source
+from tracelamp.capture.uncompiled import uncompiled
 
 _ATTRIBUTE = "_compiled_call_impl"
 
 
-class ModuleCallHook:
-    def __init__(self, torch: Any, on_first_call: Callable[[], None], on_step: Callable[[], None]) -> None:
-        self._torch = torch
-        self._on_first_call, self._on_step = on_first_call, on_step
-        self._call = torch.nn.Module._wrapped_call_impl.__code__
-        if self._call.co_names[:1] != (_ATTRIBUTE,) or getattr(torch.nn.Module, _ATTRIBUTE) is not None:
-            raise AttributeError(f"Module.__call__ does not start by reading {_ATTRIBUTE}")
-        self._marker: Callable[[], Any] = lambda: None
-        self._marker_has_weights = False
-        self._first_read: int | None = None
-        self._training = False
-        setattr(torch.nn.Module, _ATTRIBUTE, self)
+def _nothing() -> None:
+    return None
 
-    def remove(self) -> None:
-        if vars(self._torch.nn.Module).get(_ATTRIBUTE) is self:
-            setattr(self._torch.nn.Module, _ATTRIBUTE, None)
+
+class _Descriptor:
+    def __init__(self, on_read: Callable[[Any], None]) -> None:
+        self._on_read = on_read
 
     @uncompiled
     def __get__(self, module: Any, owner: type | None = None) -> Any:
         if module is None:
             return None
-        marker = self._marker()
-        if (marker is module or marker is None or not self._marker_has_weights) and not being_traced():
-            self._called(module, sys._getframe(1))
+        self._on_read(module)
         return module.__dict__.get(_ATTRIBUTE)
 
     def __set__(self, module: Any, value: Any) -> None:
@@ -49,33 +42,144 @@ class ModuleCallHook:
     def __delete__(self, module: Any) -> None:
         module.__dict__.pop(_ATTRIBUTE, None)
 
-    def _called(self, module: Any, reader: FrameType) -> None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # cloudpickle copies a script's classes with their attributes.
+
+
+class ModuleCallHook:
+    def __init__(
+        self,
+        torch: Any,
+        on_first_call: Callable[[], None],
+        on_step: Callable[[Source], None],
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        self._torch, self._base = torch, torch.nn.Module
+        self._on_first_call, self._on_step, self._on_fault = on_first_call, on_step, on_fault
+        self._call = self._base._wrapped_call_impl.__code__
+        if self._call.co_names[:1] != (_ATTRIBUTE,) or vars(self._base)[_ATTRIBUTE] is not None:
+            raise AttributeError(f"Module.__call__ does not start by reading {_ATTRIBUTE}")
+        self._descriptor = _Descriptor(self._read)
+        self._classes: set[type] = set()
+        self._marker: Callable[[], Any] = _nothing
+        self._marker_has_weights = False
+        self._weight: Callable[[], Any] = _nothing
+        self._weight_version: int | None = None
+        self._first_read: int | None = None
+        self._training = self._compiled = self._removed = False
+        self._dynamo: Any = None
+        self._import_watch = None
+        if "torch._dynamo" in sys.modules:
+            self._watch_dynamo()
+        else:
+            self._import_watch = ImportWatch("torch._dynamo", _nothing, self._watch_dynamo)
+        self._place()
+
+    def remove(self) -> None:
+        self._removed = True
+        self._place()
+        if self._import_watch:
+            self._import_watch.remove()
+        if self._dynamo:
+            vars(self._dynamo.callback_handler).pop("run_start_callbacks", None)
+
+    def _place(self) -> None:
+        marker = self._marker()
+        wanted = set() if marker is None else {type(marker)}
+        if not self._compiled and (marker is None or not self._marker_has_weights):
+            wanted = {self._base}
+        elif self._dynamo:
+            wanted.add(self._dynamo.eval_frame.OptimizedModule)
+        wanted = set() if self._removed else wanted
+        for known in self._classes - wanted:
+            if known is self._base:
+                setattr(known, _ATTRIBUTE, None)
+            else:
+                delattr(known, _ATTRIBUTE)
+        for new in wanted - self._classes:
+            setattr(new, _ATTRIBUTE, self._descriptor)
+        self._classes = wanted
+
+    def _watch_dynamo(self) -> None:
+        dynamo = sys.modules.get("torch._dynamo")
+        announce = getattr(getattr(dynamo, "callback_handler", None), "run_start_callbacks", None)
+        if dynamo is None or announce is None:
+            self._compiled = dynamo is not None  # With no way to know, assume so.
+        else:
+
+            def compile_starts(*arguments: Any) -> None:
+                self._compile_starts()
+                announce(*arguments)
+
+            # Not a registered callback, which torch._dynamo.reset() would drop.
+            self._dynamo, dynamo.callback_handler.run_start_callbacks = dynamo, compile_starts
+            self._compiled = bool(dynamo.utils.counters.get("frames") or dynamo.convert_frame.FRAME_COUNTER)
+        self._place()
+
+    def _compile_starts(self) -> None:
+        self._compiled = True
+        marker, outermost = self._marker(), self._outermost_call(sys._getframe())
+        is_around_it = outermost is not None and outermost.f_locals.get("self") is marker
+        if marker is not None and not is_around_it and not self._is_plain(marker):
+            self._marker = _nothing
+        self._place()
+
+    def _is_plain(self, module: Any) -> bool:
+        """Dynamo goes straight to `forward` of such a module, and never meets the descriptor."""
+        hooks = (
+            table
+            for name, table in vars(module).items()
+            if name.endswith("ward_hooks") or "ward_pre_" in name
+        )
+        return (
+            type(module).__call__ is self._base.__call__ and "forward" not in vars(module) and not any(hooks)
+        )
+
+    def _read(self, module: Any) -> None:
+        marker = self._marker()
+        # A compiled wrapper takes over from the module inside it, which Dynamo now calls.
+        wraps_marker = self._compiled and vars(module).get("_modules", {}).get("_orig_mod") is marker
+        if marker is not module and marker is not None and self._marker_has_weights and not wraps_marker:
+            return
+        reader = sys._getframe(2)
         if reader.f_code is not self._call:
             return
         self._first_read = self._first_read or reader.f_lasti
-        if reader.f_lasti != self._first_read or self._is_nested(reader):
+        if reader.f_lasti != self._first_read or self._outermost_call(reader) is not reader:
             return
-        marker = self._marker()
-        if marker is not module:
-            # Losses and data transforms are modules too, so one with weights replaces one without.
-            has_weights = any(vars(part).get("_parameters") for part in _parts(module))
-            if marker is not None and not has_weights:
-                return
-            self._marker, self._marker_has_weights = weakref.ref(module), has_weights
-            self._on_first_call()
+        try:
+            if self._torch._C._current_graph_task_id() == -1 and (marker is module or self._adopt(module)):
+                self._marker_called()
+        except Exception as error:
+            self.remove()
+            self._on_fault(error)
+
+    def _adopt(self, module: Any) -> bool:
+        """Losses and data transforms are modules too, so one with weights replaces one without."""
+        weights = list(module.parameters()) if "_modules" in vars(module) else []
+        if self._marker() is not None and not weights:
+            return False
+        self._marker, self._marker_has_weights = weakref.ref(module, lambda _: self._place()), bool(weights)
+        plain = (weight for weight in weights if type(weight) is self._torch.nn.Parameter)
+        trained = next((weight for weight in plain if weight.requires_grad), None)
+        self._weight, self._weight_version = _nothing if trained is None else weakref.ref(trained), None
+        self._place()
+        self._on_first_call()
+        return True
+
+    def _marker_called(self) -> None:
         self._training = self._training or any_optimizer_exists(self._torch)
-        # With an optimizer waiting, these calls are parts of a training step that it will mark.
         if not (self._training and (self._torch.is_grad_enabled() or not self._marker_has_weights)):
-            self._on_step()
+            self._on_step(Source.MODULE)
+        elif (weight := self._weight()) is not None:
+            # A compiled optimizer runs no hooks, but its update shows in the weights.
+            before, self._weight_version = self._weight_version, weight._version
+            if before not in (None, self._weight_version):
+                self._on_step(Source.WEIGHTS)
 
-    def _is_nested(self, reader: FrameType) -> bool:
-        frame = reader.f_back
+    def _outermost_call(self, frame: FrameType | None) -> FrameType | None:
+        outermost = None
         while frame is not None:
-            if frame.f_code is self._call or frame.f_globals.get("__name__") == "torch._dynamo.convert_frame":
-                return True
+            outermost = frame if frame.f_code is self._call else outermost
             frame = frame.f_back
-        return bool(self._torch._C._current_graph_task_id() != -1)
-
-
-def _parts(module: Any) -> list[Any]:
-    return list(module.modules()) if "_modules" in vars(module) else []
+        return outermost

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.capture.uncompiled import being_traced, uncompiled
 
 # The first optimizer seen marks steps, unless another makes this many updates to none of its own.
 _UPDATES_TO_TAKE_OVER = 32
@@ -38,6 +38,8 @@ class OptimizerHook:
 
     @uncompiled
     def _updated(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if being_traced():
+            return
         # A subclass that calls super().step(), or a wrapper around another optimizer, is one update.
         if self._on_update is None or _is_inside_step(sys._getframe(1).f_back):
             return

@@ -18,16 +18,17 @@ _TOOL_IDS = (4, 3)  # The two that Python does not set aside, so cProfile and co
 _DEBUGGER_AND_COVERAGE_IDS = (0, 1)
 
 
+def _has_company() -> bool:
+    return sys.gettrace() is not None or any(map(_monitoring.get_tool, _DEBUGGER_AND_COVERAGE_IDS))
+
+
 class MonitoringTracer:
     @staticmethod
     def is_free() -> bool:
         return _monitoring is not None and any(_monitoring.get_tool(tool) is None for tool in _TOOL_IDS)
 
-    @staticmethod
-    def has_company() -> bool:
-        return sys.gettrace() is not None or any(map(_monitoring.get_tool, _DEBUGGER_AND_COVERAGE_IDS))
-
     def __init__(self, log: LineLog) -> None:
+        self.had_company = _has_company()
         self._log = log
         self._tool = next(tool for tool in _TOOL_IDS if _monitoring.get_tool(tool) is None)
         self._enter, self._by_event = self._callbacks()
@@ -42,6 +43,7 @@ class MonitoringTracer:
 
     def stop(self) -> bool:
         _monitoring.set_events(self._tool, 0)
+        self.had_company |= _has_company()
         for event in self._by_event:
             _monitoring.register_callback(self._tool, event, None)
         _monitoring.free_tool_id(self._tool)

@@ -35,18 +35,34 @@ def lay_out(tables: Tables) -> Layout:
         else None
         for site, (pid, _) in zip(tables.sites, places, strict=True)
     ]
-    on_host = {
-        place for place, kind in zip(places, kinds, strict=True) if kind is not None and kind < Kind.KERNEL
-    }
-    on_device = {
-        place for place, kind in zip(places, kinds, strict=True) if kind is not None and kind >= Kind.KERNEL
-    }
+    kinds_in: dict[str, set[Kind]] = {}
+    for (pid, _), kind in zip(places, kinds, strict=True):
+        kinds_in.setdefault(pid, set()).update([] if kind is None else [kind])
+    if any(Kind.OP in present for present in kinds_in.values()):
+        # MTIA puts some runtime calls on the device's own tracks.
+        devices = {
+            pid for pid, present in kinds_in.items() if Kind.KERNEL in present and Kind.OP not in present
+        }
+        for pid in devices:
+            kinds_in[pid].discard(Kind.RUNTIME)
+        kinds = [
+            Kind.DEVICE_MARK if kind is Kind.RUNTIME and pid in devices else kind
+            for (pid, _), kind in zip(places, kinds, strict=True)
+        ]
+    spans_at = [
+        (place, kind >= Kind.KERNEL) for place, kind in zip(places, kinds, strict=True) if kind is not None
+    ]
+    on_host = {place for place, is_device in spans_at if not is_device}
+    on_device = {place for place, is_device in spans_at if is_device}
 
-    # Ascend files a thread's runtime calls under a made-up process.
-    made_up = {
-        pid for pid, _ in on_host if of_process.get(("process_name", pid)) == dialects.ASCEND_RUNTIME_PROCESS
+    # Annotations alone do not make a process, nor does the one that Ascend files runtime calls under.
+    working = {
+        pid
+        for pid, present in kinds_in.items()
+        if present & {Kind.OP, Kind.PYTHON, Kind.RUNTIME}
+        and of_process.get(("process_name", pid)) != dialects.ASCEND_RUNTIME_PROCESS
     }
-    pids = sorted({pid for pid, _ in on_host} - made_up, key=natural) or [""]
+    pids = sorted(working or {pid for pid, _ in on_host}, key=natural) or [""]
     number_of_pid = {pid: number for number, pid in enumerate(pids)}
     owner_of_thread = {tid: number_of_pid[pid] for pid, tid in sorted(on_host) if pid in number_of_pid}
 

@@ -17,9 +17,7 @@ from tracelamp.readers.draft import Draft
 from tracelamp.readers.streams import Stream
 
 _START = re.compile(rb"\s*(?:\{\s*(?:\"|\Z)|\[\s*(?:[{\]]|\Z)|\Z)")
-_CAP_REACHED = re.compile(
-    r"Exceeded max\w* .*buffer|stopped early|Exceeded max.* events|dropped \d+", re.IGNORECASE
-)
+_CAP_REACHED = re.compile(r"Exceeded max\w* .*(buffer|events)|stopped early\? = [1-9]", re.IGNORECASE)
 _LOG_KEYS = ("ERROR", "WARNING", "INFO")
 
 

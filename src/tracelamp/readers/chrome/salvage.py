@@ -84,4 +84,9 @@ def _one_event(data: bytes, at: int, likely_end: int) -> tuple[Event, int, list[
 
 
 def _next_event(data: bytes, at: int) -> int | None:
-    return next((match.start() for match in _EVENT_START.finditer(data, at) if not match[1]), None)
+    for match in _EVENT_START.finditer(data, at):
+        # An object among an event's arguments can start the same way, but has no phase.
+        boundary = BOUNDARY.search(data, match.end())
+        if not match[1] and data.find(b'"ph"', match.start(), boundary.end() if boundary else len(data)) >= 0:
+            return match.start()
+    return None

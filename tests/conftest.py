@@ -1,0 +1,61 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import TOOLS, Browser, require
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# Several frameworks look for cloud metadata hosts, report usage or bind every interface.
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    PJRT_DEVICE="CPU",
+    TPU_SKIP_MDS_QUERY="1",
+    TPU_ACCELERATOR_TYPE="v4-8",
+    GLOO_SOCKET_IFNAME="lo",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    OMP_NUM_THREADS="1",
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["TRACELAMP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def traces():
+    folder = Path(os.environ.get("TRACELAMP_TRACES", "/nonexistent"))
+    require(folder.is_dir(), "set TRACELAMP_TRACES to the folder of real traces")
+    return folder
+
+
+@pytest.fixture(scope="session", params=["settrace", "monitoring"])
+def python(request):
+    """An interpreter with torch, for each implementation of the line tracer."""
+    wants_monitoring = request.param == "monitoring"
+    if wants_monitoring == (sys.version_info >= (3, 12)):
+        return sys.executable
+    other = TOOLS / ("python3.12" if wants_monitoring else "python3.11")
+    require((other / "ready").exists(), "install micromamba, then run make tools")
+    return str(other / "bin/python")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    require(chromium, "apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield Browser(
+            playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        )

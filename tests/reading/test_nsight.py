@@ -1,0 +1,50 @@
+import gzip
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support import cli, findings, times
+
+import tracelamp
+
+FIRST, SECOND = (1 << 48 | pid << 24 for pid in (70, 71))
+EXPORT = f"""
+    CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value);
+    INSERT INTO StringIds VALUES (1, 'gemm'), (2, 'cudaLaunchKernel_v7000'), (3, 'attention');
+    CREATE TABLE NVTX_EVENTS (start, "end", eventType, text, textId, globalTid);
+    INSERT INTO NVTX_EVENTS VALUES
+        (0, 50, 59, 'aten::mm, seq = 4, op_id = 9, sizes = [[2, 3], []], input_op_ids = []', NULL, {FIRST + 5}),
+        (0, NULL, 59, NULL, 3, {SECOND + 5}), (1, NULL, 34, 'a mark', NULL, {FIRST + 5});
+    CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, "end", globalTid, correlationId, nameId);
+    INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (10, 20, {FIRST + 5}, 1, 2), (10, 20, {SECOND + 5}, 1, 2);
+    CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, "end", deviceId, streamId, correlationId, globalPid, shortName);
+    INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (30, 37, 0, 7, 1, {FIRST}, 1), (30, 41, 1, 7, 1, {SECOND}, 1);
+"""
+
+
+def database(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+    return path
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_nvtx_ranges_own_kernels_per_process(tmp_path, compress):
+    path = database(tmp_path / "a?b#.bin", EXPORT)
+    path.write_bytes(compress(path.read_bytes()))
+    run = tracelamp.load(path)
+    assert times(run, "rank,op,shape") == {
+        ("0", "aten::mm", "[[2, 3], []]"): 7,
+        ("1", "attention", "[no shape]"): 11,
+    }
+    assert findings(run) == {"unfinished-spans": 1}
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_other_and_damaged_databases(tmp_path):
+    assert (
+        "not one from nsys" in cli("report", database(tmp_path / "a", "CREATE TABLE t (x)"), status=2).stderr
+    )
+    cut = database(tmp_path / "b", EXPORT)
+    cut.write_bytes(cut.read_bytes()[:9000])
+    assert "cut off or damaged" in cli("report", cut, status=2).stderr
