@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import compileall
 import os
 import platform
 import subprocess
@@ -64,6 +65,8 @@ def shared_traces():
 class Targets:
     def __init__(self):
         self.missed = 0
+        # pip compiles what it installs, as it did the peers, but not an editable checkout.
+        compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)
         print(f"{platform.machine()}, {psutil.cpu_count()} cores, Python {platform.python_version()}")
 
     def hold(self, what, value, *, at_least=None, at_most=None):

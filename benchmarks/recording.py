@@ -3,6 +3,7 @@
 The machine's speed drifts, so the variants take turns, and each ratio is a median over rounds.
 """
 
+import gc
 import os
 import statistics
 import subprocess
@@ -18,8 +19,8 @@ from common import TRACELAMP, Targets
 import tracelamp
 
 WINDOW_STEPS = 40
-ROUNDS = 15
-OUTSIDE_ROUNDS = 120
+ROUNDS = 25
+OUTSIDE_ROUNDS = 60
 STEPS_A_TURN = 6
 
 
@@ -97,6 +98,7 @@ def first_table(job, scratch, targets):
     profiler.key_averages().table()
     theirs = time.perf_counter() - began
     del profiler
+    gc.collect()  # Its gigabytes of events are not the next contestant's to carry.
 
     folder = new_folder(scratch)
     with tracelamp.profile(folder):

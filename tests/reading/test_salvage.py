@@ -81,6 +81,7 @@ def test_valid_oddities_are_no_finding(tmp_path, old, new):
         (b'"dur": 30, ', b"", "events-dropped"),
         (b'"ts": 1012', b'"ts": "soon"', "events-dropped"),
         (b'"ph": "X", "cat": "kernel"', b'"cat": "kernel"', "events-dropped"),
+        (b'"ph": "X", "cat": "kernel"', b'"ph": "X"x", "cat": "kernel"', "events-dropped"),
         (b'"dur": 30', b'"dur": -30', "impossible-duration"),
         (b'"dur": 30', b'"dur": 1.8e19', "impossible-duration"),
         (b'"dur": 30', b'"dur": 3600000000', "impossible-duration"),

@@ -5,6 +5,7 @@ import re
 from tracelamp.model.stacks import Frame
 
 _LONG = 60
+_LAST_PART = re.compile(r"[^.]*(?:\.\d+)*\Z")
 _NOISE = re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::|\b(?:at::native|at|c10|std)::")
 # Templates such as elementwise_kernel say little without the functor that they were made for.
 _FUNCTOR = re.compile(r"\w*(?:Functor|Ops?\b|_kernel_cuda|_kernel_impl\b|KernelImpl|_kernel\b)\w*")
@@ -15,6 +16,15 @@ def frame_label(frame: Frame) -> str:
     if frame.kind == "module":
         return f"{frame.name} (module)"
     return f"{frame.name} ({frame.path}:{frame.line})" if frame.path else frame.name
+
+
+def box_label(frame: Frame) -> str:
+    """For a narrow box under its callers: the part that differs from theirs comes first."""
+    if frame.kind == "module":
+        return _LAST_PART.search(frame.name)[0]  # type: ignore[index]
+    if frame.path:
+        return f"{frame.path.rpartition('/')[2]}:{frame.line} {frame.name}"
+    return short_kernel(frame.name) if frame.kind == "kernel" else frame.name
 
 
 def short_kernel(name: str) -> str:

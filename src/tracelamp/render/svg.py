@@ -9,7 +9,7 @@ from tracelamp.analysis.flame import Flame
 from tracelamp.common.findings import Finding
 from tracelamp.common.text import duration, printable
 from tracelamp.model.stacks import Frame
-from tracelamp.render.names import fitted, frame_label, short_kernel
+from tracelamp.render.names import box_label, fitted, frame_label
 
 _ROW = 18
 _HEADER = 78
@@ -85,7 +85,7 @@ def _box(flame: Flame, frame: Frame, depth: int, offset: int, time: int) -> str:
     """Each box is an svg element of its own, which clips its label at any width."""
     left, share = offset / (flame.total_ns or 1), time / (flame.total_ns or 1)
     name = frame_label(frame)
-    label = short_kernel(name) if frame.kind == "kernel" else name
+    label = box_label(frame)
     lightness = 72 + zlib.crc32(frame.name.encode()) % 11
     fill = f"hsl({_HUES[frame.kind]},75%,{lightness}%)" if frame.kind in _HUES else "#cfd3d8"
     return (

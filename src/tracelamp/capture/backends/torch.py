@@ -74,9 +74,15 @@ class TorchBackend:
         traceable = activity in torch.profiler.supported_activities()
         self._keep_cupti_attached_under_cuda_graphs()
         # Not torch.profiler.profile: it imports Inductor, and prints warnings into the job's output.
-        self._profiler = torch.autograd.profiler.profile(
-            use_kineto=True, record_shapes=True, **({"use_device": self._device} if traceable else {})
-        )
+        options = {"use_device": self._device} if traceable else {}
+        # Two savings that older releases lack: no ids for a device that is not traced, and no events for Python.
+        savings = {"disable_external_correlation": not traceable, "trace_only": True}
+        while savings and "experimental_config" not in options:
+            try:
+                options["experimental_config"] = torch._C._profiler._ExperimentalConfig(**savings)
+            except (TypeError, AttributeError):
+                savings.popitem()
+        self._profiler = torch.autograd.profiler.profile(use_kineto=True, record_shapes=True, **options)
         with _kineto_quiet():
             self._profiler.__enter__()
         try:

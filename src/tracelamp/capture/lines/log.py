@@ -2,7 +2,9 @@
 
 import linecache
 import os
+import struct
 import sys
+import threading
 from array import array
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -21,6 +23,8 @@ _COMPILER_ENTRIES = {
     ("torch/_dynamo/convert_frame.py", "_compile"),
     ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
 }
+# A library's attribute access runs constantly and is never the answer. Its caller's line gets the time.
+_ATTRIBUTE_ACCESS = frozenset({"__getattribute__", "__getattr__", "__setattr__"})
 _LONGEST_SOURCE_LINE = 500
 
 # The size estimate. A record takes 16 bytes; a gap longer than any plain line of Python is taken to
@@ -48,7 +52,10 @@ class Watched(NamedTuple):
 class LineLog:
     def __init__(self, context: WindowContext, working_folder: str) -> None:
         self.context = context
-        self.records = array("q")
+        # The tracers extend a list, which is quicker than an array. The watchdog packs it as it grows.
+        self.fresh: list[int] = []
+        self._records = array("q")
+        self._packing = threading.Lock()
         self.modules = ModuleNames()
         # By id: hashing a code object is slow, and equal ones can come from different files.
         self.watched: dict[int, Watched | None] = {}
@@ -91,8 +98,18 @@ class LineLog:
         since = self._muted_since
         return self._muted_ns + (0 if since is None else perf_counter_ns() - since)
 
+    def _pack(self) -> None:
+        fresh = self.fresh[:]
+        del self.fresh[: len(fresh)]
+        self._records.frombytes(struct.pack(f"{len(fresh)}q", *fresh))
+
     def estimated_bytes(self) -> int:
-        records, first, last = self.records, self._estimated_to, len(self.records) // 2 - 1
+        with self._packing:
+            self._pack()
+            return self._estimated_bytes()
+
+    def _estimated_bytes(self) -> int:
+        records, first, last = self._records, self._estimated_to, len(self._records) // 2 - 1
         if last > first:
             sampled = range(first, last, (last - first) // _GAPS_SAMPLED | 1)
             long = sum(records[2 * at + 2] - records[2 * at] > _OPERATOR_GAP_NS for at in sampled)
@@ -101,8 +118,9 @@ class LineLog:
         return self._estimate
 
     def save(self, path: Path) -> dict[str, Any]:
-        records = self.records[:]
-        del self.records[:]
+        with self._packing:
+            self._pack()
+            records, self._records = self._records, array("q")
         for token in set(records[1::2]):
             code, line = divmod(abs(token), 1 << LINE_BITS)
             if code and (text := linecache.getline(self._files[code - 1], line).rstrip()):
@@ -122,7 +140,7 @@ class LineLog:
             watch, role = Watch.MUTE, "import" if self.context.warm_up else "framework"
         elif (path, code.co_name) in _COMPILER_ENTRIES:
             watch = Watch.MUTE
-        elif role == "framework":
+        elif role == "framework" or (role == "library" and code.co_name in _ATTRIBUTE_ACCESS):
             return None
         else:
             watch = Watch.CALLS if role == "backward" else Watch.LINES

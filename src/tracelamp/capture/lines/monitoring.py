@@ -52,7 +52,7 @@ class MonitoringTracer:
     @uncompiled
     def _callbacks(self) -> tuple[Callable[[FrameType], None], dict[int, Callable[..., Any]]]:
         log = self._log
-        write, now, due = log.records.fromlist, perf_counter_ns, log.context.due
+        write, now, due = log.fresh.extend, perf_counter_ns, log.context.due
         known, module_number, caller = log.watched, log.modules.number, sys._getframe
         owner, never_again, events = get_ident(), _monitoring.DISABLE, _monitoring.events
         muted_by: FrameType | None = None
@@ -68,7 +68,7 @@ class MonitoringTracer:
             if muted_by is not None or get_ident() != owner:
                 return None
             watch, place = watched
-            write([now(), -place - (frame.f_lineno or 0) if place else -module_number(frame)])
+            write((now(), -place - (frame.f_lineno or 0) if place else -module_number(frame)))
             if watch is Watch.MUTE:
                 muted_by = frame
                 log.mute(watched)
@@ -83,7 +83,7 @@ class MonitoringTracer:
                 muted_by = None
                 log.unmute()
             if watched and muted_by is None and get_ident() == owner:
-                write([now(), LEAVE])
+                write((now(), LEAVE))
             return None
 
         def on_line(code: CodeType, line: int) -> Any:
@@ -93,7 +93,7 @@ class MonitoringTracer:
             if not isinstance(watched, tuple) or watched[0] is not Watch.LINES:
                 return never_again
             if muted_by is None and get_ident() == owner:
-                write([now(), watched[1] + line])
+                write((now(), watched[1] + line))
                 if due:
                     log.context.close_if_due()
             return None

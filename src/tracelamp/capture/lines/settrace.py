@@ -48,9 +48,9 @@ class SettraceTracer:
     @uncompiled
     def _callbacks(self) -> _Callback:
         log = self._log
-        write, now, due = log.records.fromlist, perf_counter_ns, log.context.due
+        write, now, due = log.fresh.extend, perf_counter_ns, log.context.due
         known, module_number = log.watched, log.modules.number
-        line_callbacks: dict[int, _Callback] = {}
+        shortcuts: dict[int, tuple[int, _Callback] | None] = {}
         muted = False
 
         def close_if_due() -> None:
@@ -62,51 +62,63 @@ class SettraceTracer:
         def following_lines(place: int) -> _Callback:
             def on_event(frame: FrameType, event: str, argument: Any) -> None:
                 if event == "line":
-                    write([now(), place + (frame.f_lineno or 0)])
+                    write((now(), place + (frame.f_lineno or 0)))
                     if due:
                         close_if_due()
                 elif event == "return":
-                    write([now(), LEAVE])
+                    write((now(), LEAVE))
 
             return on_event
 
         def on_return(frame: FrameType, event: str, argument: Any) -> None:
             if event == "return":
-                write([now(), LEAVE])
+                write((now(), LEAVE))
 
         def on_muted_return(frame: FrameType, event: str, argument: Any) -> None:
             nonlocal muted
             if event == "return":
                 muted = False
                 log.unmute()
-                write([now(), LEAVE])
+                write((now(), LEAVE))
 
-        def on_call(frame: FrameType, event: str, argument: Any) -> _Callback | None:
+        def on_other_call(frame: FrameType) -> _Callback | None:
             nonlocal muted
-            if muted:
-                return None
-            try:
-                watched = known[id(frame.f_code)]
-            except KeyError:
-                watched = log.learn(frame)
+            code = id(frame.f_code)
+            watched = known[code] if code in known else log.learn(frame)
             if watched is None:
+                shortcuts[code] = None
                 return None
             watch, place = watched
-            if not place:
-                frame.f_trace_lines = False
-                write([now(), -module_number(frame)])
-                return on_return
-            write([now(), -place - (frame.f_lineno or 0)])
-            if place in line_callbacks:
-                return line_callbacks[place]
             if watch is Watch.LINES:
-                return line_callbacks.setdefault(place, following_lines(place))
+                shortcuts[code] = (-place, following_lines(place))
+                return on_call(frame, "call", None)
+            if watch is Watch.MODULE:
+                shortcuts[code] = (0, on_return)
+                return on_call(frame, "call", None)
             frame.f_trace_lines = False
+            write((now(), -place - (frame.f_lineno or 0)))
             if watch is Watch.CALLS:
                 return on_return
             muted = True
             log.mute(watched)
             return on_muted_return
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> _Callback | None:
+            if muted:
+                return None
+            try:
+                shortcut = shortcuts[id(frame.f_code)]
+            except KeyError:
+                return on_other_call(frame)
+            if shortcut is None:
+                return None
+            entered, callback = shortcut
+            if entered:
+                write((now(), entered - (frame.f_lineno or 0)))
+            else:
+                frame.f_trace_lines = False
+                write((now(), -module_number(frame)))
+            return callback
 
         return on_call
 
@@ -161,7 +173,7 @@ class CallTracer:
             if watched.watch is Watch.MUTE:
                 self._muted_by = frame
                 log.mute(watched)
-        log.records.fromlist([perf_counter_ns(), token])
+        log.fresh.extend((perf_counter_ns(), token))
         if "stopped" in log.context.due:
             sys.setprofile(None)
         elif log.context.due:

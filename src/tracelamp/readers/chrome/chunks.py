@@ -1,17 +1,18 @@
 """One chunk of JSON to columns. This is where reading spends its time, and it runs in workers."""
 
+import struct
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import compress
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Raw
 
 from tracelamp.model.arrays import NONE, Array, Interner
 from tracelamp.readers.chrome import times
-from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, Args, Event, Id, decode_events
+from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, Event, Id, decode_events
 from tracelamp.readers.chrome.salvage import Salvaged, salvage
 
 SPAN_PHASES = frozenset("XBE")
@@ -19,7 +20,7 @@ BACKWARD_FLOW = "fwdbwd"
 # For devices whose events have no correlation id. The flows of the others only repeat it.
 LAUNCH_FLOWS = frozenset({"async_npu", "cpu_to_cuda"})
 
-_site_of = attrgetter("ph", "cat", "name", "pid", "tid")
+_KNOWN_PHASES = frozenset("XBEiICbneSTpFstfPNODMVvRc()=")
 _SPAN, _FLOW, _METADATA, _UNTYPED, _IGNORED = range(5)
 
 
@@ -63,7 +64,7 @@ def decode_chunk(data: bytes, is_first: bool, is_last: bool) -> Chunk:
     If it decodes whole, its end was a true boundary. So every chunk after a good one begins at one.
     """
     found = _whole(data) or salvage(data, is_first=is_first, is_last=is_last)
-    chunk = _to_columns(found.events, data)
+    chunk = _to_columns(found.events)
     chunk.dropped += found.dropped
     chunk.repairs, chunk.rest, chunk.list_ended = found.repairs, found.rest, found.list_ended
     return chunk
@@ -85,12 +86,14 @@ def _use(ph: str, cat: str) -> int:
         return _SPAN
     if ph in ("s", "f") and (cat == BACKWARD_FLOW or cat in LAUNCH_FLOWS):
         return _FLOW
-    return {"M": _METADATA, "": _UNTYPED}.get(ph, _IGNORED)
+    if ph not in _KNOWN_PHASES:
+        return _UNTYPED
+    return _METADATA if ph == "M" else _IGNORED
 
 
-def _to_columns(events: list[Event], data: bytes) -> Chunk:
+def _to_columns(events: list[Event]) -> Chunk:
     sites: Interner[tuple[str, str, str, Id, Id]] = Interner()
-    site = sites.numbers(map(_site_of, events))
+    site = sites.numbers([(at.ph, at.cat, at.name, at.pid, at.tid) for at in events])
     use = np.array([_use(ph, cat) for ph, cat, *_ in sites], np.int8)[site]
 
     def used_as(wanted: int) -> list[Event]:
@@ -101,17 +104,18 @@ def _to_columns(events: list[Event], data: bytes) -> Chunk:
     spans = {
         "site": site[use == _SPAN],
         "start": times.from_texts([event.ts for event in timed]),
-        "duration": times.from_floats(np.array([event.dur for event in timed], np.float64)),
+        "duration": times.from_floats(times.floats([event.dur for event in timed])),
         "correlation": _integers([known.correlation for known in args]),
         "sequence": _integers([known.sequence for known in args]).astype(np.int32),
         "order": _integers([known.external_id or known.python_id for known in args]).astype(np.int32),
     }
     texts: Interner[str] = Interner()
-    # Searching the bytes is far cheaper than asking each event.
-    if b'"Input ' in data:
-        spans["shape"] = _shapes(args, texts)
-    if b'"Call stack"' in data:
-        spans["call_stack"] = texts.numbers(known.call_stack for known in args)
+    shapes = [known.dims or known.old_dims for known in args]
+    if any(shapes):
+        spans["shape"] = _shapes(shapes, texts)
+    call_stacks = [known.call_stack for known in args]
+    if any(call_stacks):
+        spans["call_stack"] = texts.numbers(call_stacks)
     arrows = used_as(_FLOW)
     return Chunk(
         sites=list(sites),
@@ -127,15 +131,15 @@ def _to_columns(events: list[Event], data: bytes) -> Chunk:
             for event in used_as(_METADATA)
         ],
         event_count=int((use != _UNTYPED).sum()),
-        unfinished=sum(not known.finished for known in args) if b'"finished"' in data else 0,
+        unfinished=[known.finished for known in args].count(False),
         dropped=sum(event.ts != NO_TIME or event.dur is not None for event in used_as(_UNTYPED)),
     )
 
 
 def _integers(values: list[int]) -> Array:
     try:
-        return np.fromiter(values, np.int64, len(values))
-    except OverflowError:
+        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)  # Faster than np.array.
+    except struct.error:
         return np.array([value if value == NONE else value % 2**63 for value in values], np.int64)
 
 
@@ -147,9 +151,9 @@ def _flow_number(flow: Id) -> int:
     return flow
 
 
-def _shapes(args: list[Args], texts: Interner[str]) -> Array:
+def _shapes(shapes: list[Raw], texts: Interner[str]) -> Array:
     written: Interner[bytes] = Interner()
-    numbers = written.numbers([bytes(known.dims or known.old_dims) for known in args])
+    numbers = written.numbers(map(bytes, shapes))
     tidied = (b"".join(shape.split()).replace(b",", b", ").decode(errors="replace") for shape in written)
-    shapes: Array = texts.numbers("" if shape in ("[]", "null") else shape for shape in tidied)[numbers]
-    return shapes
+    column: Array = texts.numbers("" if shape in ("[]", "null") else shape for shape in tidied)[numbers]
+    return column

@@ -20,7 +20,7 @@ from tracelamp.readers.chrome.salvage import BOUNDARY
 from tracelamp.readers.chrome.workers import Workers, worker_count
 from tracelamp.readers.streams import Stream
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
 PARALLEL_FROM_BYTES = 32 << 20  # Below this, starting workers takes longer than they save.
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')

@@ -8,7 +8,7 @@ from msgspec import Raw, field
 Id = int | str
 
 
-class Args(msgspec.Struct, gc=False):
+class Args(msgspec.Struct, gc=False, frozen=True):
     correlation: int = -1
     sequence: int = field(default=-1, name="Sequence number")
     external_id: int = field(default=0, name="External id")
@@ -35,7 +35,7 @@ class Event(msgspec.Struct, gc=False):
     ts: Raw = NO_TIME
     dur: float | None = None
     id: Id = ""
-    args: Args = field(default_factory=lambda: NO_ARGS)
+    args: Args = NO_ARGS
 
 
 decode_events = msgspec.json.Decoder(list[Event], strict=False).decode

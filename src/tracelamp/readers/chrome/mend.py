@@ -20,7 +20,8 @@ _STRINGS = {
 _ALL_ESCAPES_VALID = re.compile(r'[^\\]*(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})[^\\]*)*')
 _BARE_QUOTE = re.compile(r'(\\.)|"', re.DOTALL)
 # A string that holds these has lost its closing quote, and run on into other members.
-_SWALLOWED_MEMBER = re.compile(rb'"(?:ph|cat|ts|dur|pid|tid|args)"\s*:')
+_SWALLOWED_MEMBER = re.compile(rb'"(?:ph|cat|name|ts|dur|pid|tid|args)"\s*:')
+_QUOTE_INSIDE = re.compile(rb'"\s*[^\s]')
 _NEEDS_CARE = re.compile(rb"[^\x20-\x7f]|\\u")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPACE = re.compile(rb"\s*")
@@ -123,7 +124,8 @@ def _string(data: bytes, at: int, place: str, repairs: list[str]) -> tuple[bytes
         return match[0], match.end()
     ending = match or closing.search(data, at + 1)
     end = ending.end() if ending else len(data)
-    if not match and _SWALLOWED_MEMBER.search(data, at + 1, end + 80 if place == "key" else end):
+    # Keys are not users' text, so a quote inside one is damage.
+    if not match and (_SWALLOWED_MEMBER if place != "key" else _QUOTE_INSIDE).search(data, at + 1, end):
         raise BrokenError
     if ending is None:
         raise IncompleteError

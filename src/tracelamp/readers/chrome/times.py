@@ -1,5 +1,6 @@
 """Microseconds as JSON text to integer nanoseconds, exactly."""
 
+import struct
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 
@@ -17,6 +18,14 @@ _FLOAT_HOLDS_HALF_US_BELOW = 2.0**52
 _decode_floats = msgspec.json.Decoder(list[float | None]).decode
 
 
+def floats(values: list[float | None]) -> Array:
+    """None becomes NaN."""
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values), np.float64)
+    except struct.error:
+        return np.array(values, np.float64)
+
+
 def from_floats(microseconds: Array) -> Array:
     missing = ~np.isfinite(microseconds)
     clipped = np.clip(np.where(missing, 0, microseconds), -ABSURD // 1000, ABSURD // 1000)
@@ -29,7 +38,7 @@ def from_floats(microseconds: Array) -> Array:
 def from_texts(texts: Sequence[Raw]) -> Array:
     joined = b"[" + b",".join(texts).replace(b'"', b"") + b"]"
     try:
-        approximate = np.array(_decode_floats(joined), np.float64)
+        approximate = floats(_decode_floats(joined))
     except (msgspec.DecodeError, RecursionError):
         approximate = np.empty(0)
     if len(approximate) != len(texts):
@@ -59,7 +68,8 @@ def _written_fractions(joined: bytes) -> tuple[Array, Array]:
         fraction[rows] += np.where(digits >= place, digit * worth, 0)
     plain[rows[digits > 3]] = False
     # An exponent, or padding inside quotes.
-    plain[np.searchsorted(ends, np.flatnonzero(((text | 0x20) == ord("e")) | (text <= ord(" "))))] = False
+    if b"e" in joined or b"E" in joined or b" " in joined:
+        plain[np.searchsorted(ends, np.flatnonzero(((text | 0x20) == ord("e")) | (text == ord(" "))))] = False
     return fraction, plain
 
 
