@@ -6,7 +6,8 @@ from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import plural
 from tracelamp.model.arrays import NONE, Array, group, pick
 from tracelamp.model.owned import Owned
-from tracelamp.model.trace import Kind, is_device_work, is_runtime_call
+from tracelamp.model.stacks import INFERRED
+from tracelamp.model.trace import Kind, is_device_work
 
 
 def audit(parts: list[Owned]) -> list[Finding]:
@@ -19,11 +20,21 @@ def audit(parts: list[Owned]) -> list[Finding]:
         if not working:
             findings.append(Finding("nothing-recorded", len(windows), _contents(rank, windows[0])))
             continue
+        findings += [Finding("owners-inferred") for part in working if INFERRED in part.stacks.frames]
         if not any(part.trace.steps for part in windows):
             findings.append(Finding("no-steps"))
-        findings += [Finding("no-python-stacks") for part in working if part.trace.lines == "none"]
+        findings += [
+            Finding("no-python-stacks")
+            for part in working
+            if part.trace.lines == "none" and not _is_xla(part)
+        ]
         findings += [Finding("def-lines-only") for part in working if part.trace.lines == "def"]
     return findings
+
+
+def _is_xla(part: Owned) -> bool:
+    """Its lines come from its programs, and their lack has a finding of its own."""
+    return any(finding.code in ("no-hlo-metadata", "xla-json-fallback") for finding in part.trace.findings)
 
 
 def _contents(rank: int, part: Owned) -> str:
@@ -41,8 +52,8 @@ def _device_findings(part: Owned) -> list[Finding]:
     if not len(work):
         if len(launches):
             return [Finding("no-device-events", 1, f"{where}: kernel launches: {len(launches):,}")]
-        if part.trace.device_expected and not is_runtime_call(spans.kind).any():
-            return [Finding("no-device-events", 1, f"{where}: not even a call to the device was traced")]
+        if part.trace.device_expected:
+            return [Finding("no-device-events", 1, f"{where} used a device")]
         return []
 
     lost, late = _launches_without_kernels(part, launches, work)
@@ -88,8 +99,10 @@ def _launches_without_kernels(part: Owned, launches: Array, work: Array) -> tupl
 def _work_without_launches(part: Owned, work: Array) -> tuple[int, int]:
     """How many device events lost their launch, and how many were launched before the window."""
     spans = part.trace.spans
-    # An event with no id, such as a device's own housekeeping, never had a launch.
-    alone = work[(part.spans.parent[work] == NONE) & (spans.correlation[work] >= 0)]
+    # An event with no id, such as a device's own housekeeping, never had a launch. A thunk needs none.
+    alone = work[
+        (part.spans.parent[work] == NONE) & (spans.correlation[work] >= 0) & (spans.stack[work] == NONE)
+    ]
     launchers = part.spans.parent[work]
     launchers = launchers[launchers >= 0]
     if not len(launchers):

@@ -5,13 +5,14 @@ from statistics import median
 
 import numpy as np
 
+from tracelamp.analysis.compiled import Compiled, compilations, compiled
 from tracelamp.analysis.top import Top, sources, top
 from tracelamp.analysis.view import View
 from tracelamp.common.findings import Finding
 from tracelamp.model import intervals, owned
 from tracelamp.model.arrays import Interner
 from tracelamp.model.owned import Metric, Owned
-from tracelamp.model.trace import is_device_work
+from tracelamp.model.trace import Compilation, is_device_work
 
 _TABLES = ("line", "module", "op", "kernel", "phase")
 
@@ -59,6 +60,8 @@ class Report:
     coverage: dict[str, float]
     tops: dict[str, Top]  # Only those with an owner in them.
     source: dict[str, str]  # For the lines in `tops`.
+    compiled: Compiled | None
+    compilations: list[Compilation]
     findings: list[Finding]
 
 
@@ -88,6 +91,8 @@ def report(view: View, rows: int = 10) -> Report:
             if any(at.owners[0] not in owned.UNOWNED for at in found.rows)
         },
         source=sources(view, tops["line"]),
+        compiled=compiled(view, rows),
+        compilations=compilations(view),
         findings=view.findings,
     )
 

@@ -11,7 +11,7 @@ from tracelamp.model import owned
 from tracelamp.model.arrays import NONE, Array, pick, runs, sum_by
 from tracelamp.model.nesting import nest
 from tracelamp.model.owned import METRICS, Owned
-from tracelamp.model.trace import Kind, is_device_work
+from tracelamp.model.trace import FusedOp, Kind, is_device_work
 
 
 def _texts(names: Sequence[str | None], numbers: Array) -> pl.Series:
@@ -133,6 +133,12 @@ def stacks(view: View) -> pl.DataFrame:
     return pl.concat(frames)
 
 
+def fusions(view: View) -> pl.DataFrame:
+    schema = {"rank": pl.Int64, **dict.fromkeys(FusedOp._fields, pl.String)}
+    rows = dict.fromkeys((part.rank, *fused) for part in view.parts for fused in part.trace.fused_ops)
+    return pl.DataFrame(list(rows), schema, orient="row")
+
+
 def findings(view: View) -> pl.DataFrame:
     schema = {
         "code": pl.String,
@@ -150,5 +156,5 @@ def top_frame(top: Top) -> pl.DataFrame:
 
 
 TABLES: dict[str, Callable[[View], pl.DataFrame]] = {
-    table.__name__: table for table in (work, spans, steps, stacks, findings)
+    table.__name__: table for table in (work, spans, steps, stacks, fusions, findings)
 }

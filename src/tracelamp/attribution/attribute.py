@@ -40,7 +40,7 @@ class _Attribution:
             self._owners.parent[thread.rows] = _shifted(thread.tree.parent, thread.rows.start)
             self._owners.step[thread.rows], self._python[thread.rows] = thread.step, thread.python
         for number, rows in rows_of_track.items():
-            if trace.tracks[number].python:
+            if trace.tracks[number].python or trace.tracks[number].device:
                 self._owners.step[rows] = steps.at(trace.spans.start[rows])
 
         nodes, forward = backward_nodes(trace, self._owners.parent)
@@ -59,7 +59,7 @@ class _Attribution:
             thread = hosts.pop()
             parts = self._host_work(thread, continues_from[thread.rows])
             host_parts += parts if thread.track in working else []
-        work: dict[owned.Metric, Work] = {"host": _joined(host_parts), "device": self._device_work()}
+        work: dict[owned.Metric, Work] = {"host": _joined(host_parts), "device": self._device_work(steps)}
         stacks = self._merger.stacks.build()
         links = np.column_stack([nodes, forward])[forward >= 0]
         return Owned(trace, self._owners, stacks, *owners_of(stacks), work, links)
@@ -129,7 +129,7 @@ class _Attribution:
         """Threads that run operators or steps. If there are none, those that run Python or annotations."""
         kind = self._trace.spans.kind
         working = {thread.track for thread in hosts if (kind[thread.rows] == Kind.OP).any()}
-        working |= {step.track for step in self._trace.steps}
+        working |= {step.track for step in self._trace.steps} & {thread.track for thread in hosts}
         annotated = {thread.track for thread in hosts if (kind[thread.rows] == Kind.ANNOTATION).any()}
         return working or set(self._trace.timelines) or annotated
 
@@ -145,22 +145,31 @@ class _Attribution:
             _summed(Work(gap_stack, pick(shape, gaps.span), gaps.step, gaps.time, np.zeros_like(gaps.time))),
         ]
 
-    def _device_work(self) -> Work:
+    def _device_work(self, steps: StepIndex) -> Work:
         spans, owners, merger = self._trace.spans, self._owners, self._merger
         rows = np.flatnonzero(is_device_work(spans.kind))
         calls = np.flatnonzero(is_runtime_call(spans.kind) & (spans.correlation >= 0))
         launch = owners.parent[rows] = pick(calls, find(spans.correlation[calls], spans.correlation[rows]))
-        launch_stack, name = pick(owners.stack, launch), spans.name[rows]
-        groups, samples = group(launch_stack, name)
+        origin, name = spans.stack[rows], spans.name[rows]
+        # Compiled work knows its own origin, which says more than the call that ran its program.
+        launch_stack = np.where(origin == NONE, pick(owners.stack, launch), NONE)
+        groups, samples = group(launch_stack, origin, name)
         stacks = []
-        for launcher, kernel in zip(launch_stack[samples].tolist(), name[samples].tolist(), strict=True):
-            if launcher == NONE:
-                above = merger.stacks.push(NONE, Frame("unowned", owned.NO_LAUNCH))
-            else:
+        for launcher, compiled, kernel in zip(
+            *(at[samples].tolist() for at in (launch_stack, origin, name)), strict=True
+        ):
+            if compiled != NONE:
+                above = merger.stack(NONE, compiled)
+            elif launcher != NONE:
                 above = merger.without_trailing(launcher, ("runtime",))
+            else:
+                above = merger.stacks.push(NONE, Frame("unowned", owned.NO_LAUNCH))
             stacks.append(merger.stacks.push(above, Frame("kernel", self._trace.names[kernel])))
         stack = owners.stack[rows] = np.array(stacks, np.int32)[groups]
-        step = owners.step[rows] = pick(owners.step, launch)
+        step = pick(owners.step, launch)
+        if any(self._trace.tracks[known.track].device for known in self._trace.steps):
+            step = steps.at(spans.start[rows])
+        owners.step[rows] = step
         return _summed(Work(stack, pick(self._shape, launch), step, spans.duration[rows], np.ones_like(rows)))
 
 

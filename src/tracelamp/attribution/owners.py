@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracelamp.common.roles import LINE_WORTH
 from tracelamp.model import owned
 from tracelamp.model.arrays import NONE, Array, Interner
 from tracelamp.model.stacks import Frame, Stacks
 
-# Which line wins: the innermost of the best kind on the stack.
-_LINE_WORTH = {"user": 3, "model": 3, "library": 2, "framework": 1, "backward": 1}
 _BEYOND_ANY = 4
 
 
@@ -20,6 +19,8 @@ class _Owners(NamedTuple):
     function: str = owned.NO_FUNCTION
     module: str = owned.NO_MODULE
     phase: str = "other"
+    program: str = owned.NO_PROGRAM
+    link: str = owned.NO_LINE  # How the line is known.
     line_worth: int = 0
 
 
@@ -48,11 +49,17 @@ def _entering(outer: _Owners, frame: Frame) -> _Owners:
     if frame.kind == "python":
         if frame.role == "backward":
             outer = outer._replace(phase="backward")
-        worth = _LINE_WORTH.get(frame.role, 0)
+        worth = LINE_WORTH.get(frame.role, 0)
         if not frame.path or not worth or worth < outer.line_worth:
             return outer
         line, function = f"{frame.path}:{frame.line}", f"{frame.name} ({frame.path})"
-        return outer._replace(line=line, function=function, line_worth=worth)
+        return outer._replace(line=line, function=function, link="direct", line_worth=worth)
+    if frame.kind == "program":
+        return outer._replace(program=frame.name)
+    if frame.kind == "inferred":
+        return outer._replace(link="inferred")
+    if frame.kind == "module" and frame.role == "scope":
+        return outer._replace(module=frame.name)
     if frame.kind == "module":
         # A module called during backward is a checkpoint running forward again, on lines of its own.
         worth = 0 if outer.line_worth == _BEYOND_ANY else outer.line_worth
@@ -66,7 +73,9 @@ def _entering(outer: _Owners, frame: Frame) -> _Owners:
         return outer._replace(op=frame.name, line=frame.name, function=frame.name, module=frame.name)
     if frame.is_kernel:
         outer = outer._replace(kernel=frame.name)
-    return outer._replace(op=frame.name if frame.kind == "op" else outer.op, phase=_phase(outer, frame.role))
+    return outer._replace(
+        op=frame.name if frame.kind in ("op", "unowned") else outer.op, phase=_phase(outer, frame.role)
+    )
 
 
 def _phase(outer: _Owners, entered: str) -> str:

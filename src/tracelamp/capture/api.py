@@ -40,11 +40,11 @@ def profile(
         raise UsageError(f"path must name a folder, not {path!r}")
     request = Request.checked(skip, steps, max_seconds, max_mb, whole_block=True)
     folder = Path(path).expanduser().absolute()
-    _refuse_used_folder(folder)
+    refuse_used_folder(folder)
     return Profile(folder, request)
 
 
-def _refuse_used_folder(folder: Path) -> None:
+def refuse_used_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give a folder for the run.")
     if any(map(_is_from_another_run, runfolder.peek_manifests(folder).values())):
@@ -76,9 +76,6 @@ class Profile:
         outer = Session.current
         if self._session is not None or (outer is not None and not outer.automatic):
             raise UsageError("tracelamp.profile() blocks cannot be nested or entered twice. Make a new one.")
-        if outer is not None:
-            outer.recorder.store.note("other-profiler-active", f"tracelamp.profile() wrote {self.path}")
-            outer.stop("other profiler")
         self._session = Session(self.path, self._request, automatic=False)
         self._session.start(record_now=True)
         return self

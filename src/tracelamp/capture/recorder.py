@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Any, Protocol
 
 from tracelamp.capture.backends.base import Backend
+from tracelamp.capture.plan import Plan
 from tracelamp.capture.request import Request
 from tracelamp.capture.steps import Source, StepClock
 from tracelamp.capture.store import Store, describe
@@ -63,6 +64,8 @@ class Recorder:
         self.store = store
         self.clock = StepClock()
         self._request = request
+        self._plan = Plan(request, by_stage=False)
+        self._stage: str | None = None
         self._frameworks = frameworks
         self._window: Window | None = None
         self._work_began_ns: int | None = None
@@ -70,6 +73,10 @@ class Recorder:
         self._inside: int | None = None
         self._sigterm_waits = False
         self._watchdog = Watchdog(self._poll, self._close_if_due, self._on_sigterm)
+
+    def carry_on_from(self, earlier: "Recorder") -> None:
+        """Takes over a stopped recorder's folder and counts."""
+        self.store, self.clock, self._plan = earlier.store, earlier.clock, earlier._plan
 
     def start(self, *, record_now: bool = True) -> None:
         self._run(self._start, record_now)
@@ -91,12 +98,18 @@ class Recorder:
         if source >= self.clock.source:
             self._run(self._mark, source, end, begin, stage)
 
+    def cancel_step(self) -> None:
+        """What began as a step was none, as when a loader turns out to be exhausted."""
+        if self.clock.source is Source.FRAMEWORK:
+            self._run(self.clock.cancel)
+
     def close_warm_up(self) -> None:
         """A framework is about to be imported, which is slow under the line tracer."""
         self._run(self._close_warm_up)
 
     def backends_changed(self) -> None:
-        """A framework has been imported, so the window that is open does not see it."""
+        """A framework has come into use, and the window that is open does not see it."""
+        self._move_here()
         self._run(self._backends_changed)
 
     def renew_soon(self) -> None:
@@ -156,7 +169,7 @@ class Recorder:
         if self._request.is_whole_block:
             self._open(State.RECORDING)
         elif record_now:
-            self._open(State.WARM_UP)
+            self._open_warm_up()
 
     def _stop(self, reason: str) -> None:
         if self.clock.source is Source.MODULE:  # Only the next call would have ended it.
@@ -176,6 +189,7 @@ class Recorder:
             self._close("renew")
             self._enter(State.WAITING)
             self._open(State.RECORDING)
+        self._close_warm_up()
         self._open_warm_up()
 
     def _work_began(self) -> None:
@@ -192,7 +206,7 @@ class Recorder:
         if source is self.clock.source and end:
             self._end_step(now_ns)
         if source is self.clock.source and begin and self.state is not State.STOPPED:
-            self._open_if_asked()
+            self._follow_plan(stage)
             # Opening or saving a window is no part of any step.
             if self.state is not state:
                 now_ns = self._window.record.start_ns if self._window else time.perf_counter_ns()
@@ -201,12 +215,15 @@ class Recorder:
     def _change_source(self, source: Source) -> None:
         """The steps counted so far were not steps after all, so the request starts over."""
         self.clock.restart(source)
+        self._plan = Plan(self._request, by_stage=source is Source.FRAMEWORK)
         for entry in self.store.manifest.windows:
             entry.warm_up = entry.warm_up or not self._request.is_whole_block
         window = self._window
         if window is not None:
             window.record.steps.clear()
-        if not self._request.is_whole_block and self.state in (State.RECORDING, State.DONE):
+        if self._request.is_whole_block and window is None:
+            self._plan.give_up(None)
+        elif not self._request.is_whole_block and self.state in (State.RECORDING, State.DONE):
             self._enter(State.WARM_UP if window else State.WAITING)
         self._frameworks.follow(source, self.state)
         if source.marks_updates:
@@ -218,28 +235,34 @@ class Recorder:
         elif self._request.skip > 0:
             self._open_warm_up()
 
-    def _open_if_asked(self) -> None:
-        if self.clock.finished >= self._request.skip:
+    def _follow_plan(self, stage: str | None) -> None:
+        if self._plan.wants(stage):
             self._close_warm_up()
+            if self.state is State.DONE:
+                self._enter(State.WAITING)
             if self.state is State.WAITING:
                 self._open(State.RECORDING)
+        elif self.state is State.RECORDING:
+            self._close_soon("steps")
+        self._stage = stage
 
     def _end_step(self, now_ns: int) -> None:
         step, window, request = self.clock.end(now_ns), self._window, self._request
-        if step is None or window is None:
+        if step is None:
             return
+        recorded = window is not None and "steps" not in window.context.due and window.add_step(step)
+        self._plan.count(step.stage, recorded=recorded and self.state is State.RECORDING)
+        if window is None:
+            return
+        count = len(window.record.steps)
         if self.state is State.WARM_UP:
-            window.add_step(step)
             # Where the skip allows, one step runs unrecorded, to recover from saving this window.
             if self.clock.finished >= min(_WARM_UP_STEPS, request.skip - 1):
                 self._close_soon("steps")
             return
-        if "steps" not in window.context.due:
-            window.add_step(step)
-        recorded = len(window.record.steps)
-        if (request.steps is not None and recorded >= request.steps) or (
-            request.flexible and window.budget_used(request)[0] * (recorded + 1) > max(recorded, 1)
-        ):
+        if request.flexible and window.budget_used(request)[0] * (count + 1) > max(count, 1):
+            self._plan.give_up(step.stage)
+        if not self._plan.wants(step.stage):
             self._close_soon("steps")
 
     def _open(self, state: State) -> None:
@@ -275,6 +298,8 @@ class Recorder:
         window, self._window = self._window, None
         assert window is not None
         warm_up, busy_ns = self.state is State.WARM_UP, window.busy_ns()
+        if reason in ("budget", "other profiler") and not warm_up:
+            self._plan.give_up(self._stage)
         if reason == "budget":
             window.note("budget-reached", window.budget_used(self._request)[1])
         elif reason == "other profiler":
@@ -300,7 +325,7 @@ class Recorder:
         if warm_up:
             return reason != "renew" or busy_ns > _WORTH_KEEPING_NS
         # The job ended just as this window opened, and the warm-up window has its steps.
-        return reason != "end" or not any(entry.steps for entry in self.store.manifest.windows)
+        return reason not in ("end", "steps") or not any(entry.steps for entry in self.store.manifest.windows)
 
     def _save(self, window: Window, warm_up: bool, reason: str) -> None:
         folder = self.store.new_window_folder()

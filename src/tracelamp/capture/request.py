@@ -22,6 +22,7 @@ class Request:
     max_mb: float
     # The step count is a default, so fewer will do where it would overrun the budget.
     flexible: bool
+    xla_port: int | None = None
 
     @classmethod
     def checked(
@@ -32,8 +33,11 @@ class Request:
         max_mb: float | None,
         *,
         whole_block: bool,
+        xla_port: int | None = None,
     ) -> "Request":
         """With `whole_block`, what is not given means everything; otherwise a few steady steps."""
+        if xla_port is not None and _count("xla_port", xla_port, 1) >= 2**16:
+            raise UsageError(f"xla_port must be below 65536, not {xla_port}")
         asked = steps is not None
         default_skip, default_steps = (0, None) if whole_block else (DEFAULT_SKIP, DEFAULT_STEPS)
         return cls(
@@ -44,6 +48,7 @@ class Request:
             ),
             max_mb=_amount("max_mb", max_mb, MB_FOR_ASKED_STEPS if asked else DEFAULT_MB),
             flexible=not asked and not whole_block,
+            xla_port=xla_port,
         )
 
     @property

@@ -11,14 +11,15 @@ class Source(IntEnum):
     NONE = 0
     MODULE = 1
     WEIGHTS = 2
-    OPTIMIZER = 3
-    FRAMEWORK = 4
-    EXPLICIT = 5
+    JIT = 3
+    OPTIMIZER = 4
+    FRAMEWORK = 5
+    EXPLICIT = 6
 
     @property
     def marks_updates(self) -> bool:
         """It first speaks when a step is already over."""
-        return self in (Source.WEIGHTS, Source.OPTIMIZER)
+        return self in (Source.WEIGHTS, Source.JIT, Source.OPTIMIZER)
 
 
 class StepClock:
@@ -32,6 +33,9 @@ class StepClock:
 
     def begin(self, now_ns: int, stage: str | None) -> None:
         self._open = (now_ns, stage)
+
+    def cancel(self) -> None:
+        self._open = None
 
     def end(self, now_ns: int) -> StepRecord | None:
         if self._open is None:

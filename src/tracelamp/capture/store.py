@@ -11,7 +11,7 @@ from pathlib import Path
 from tracelamp._version import __version__
 from tracelamp.capture.request import Request
 from tracelamp.common import runfolder
-from tracelamp.common.runfolder import Manifest, Note, WindowEntry
+from tracelamp.common.runfolder import Compilations, Manifest, Note, WindowEntry
 from tracelamp.common.text import encodable
 
 _MOST_NOTES = 200
@@ -55,6 +55,14 @@ class Store:
 
     def note(self, code: str, detail: str = "") -> None:
         add_note(self.manifest.findings, code, detail)
+
+    def count_compilation(self, function: str, duration_ns: int, step: int) -> None:
+        known = self.manifest.compilations
+        name = function if function in known or len(known) < _MOST_NOTES else "[other functions]"
+        counted = known.setdefault(name, Compilations(first_step=step))
+        counted.times += 1
+        counted.duration_ns += duration_ns
+        counted.later_times += step > counted.first_step
 
     def save(self) -> None:
         """Writes the manifest. If that fails there is nowhere to keep the finding, so it is printed."""

@@ -46,10 +46,11 @@ class Window:
                     self._backends.append(backend)
         self.record.start_ns = time.perf_counter_ns()
 
-    def add_step(self, step: StepRecord) -> None:
-        """Keeps a step that began inside the window."""
-        if step.start_ns >= self.record.start_ns:
-            self.record.steps.append(step)
+    def add_step(self, step: StepRecord) -> bool:
+        """Keeps a step if it began inside the window."""
+        inside = step.start_ns >= self.record.start_ns
+        self.record.steps += [step] if inside else []
+        return inside
 
     def busy_ns(self) -> int:
         """How long it has been open, less imports and compilation."""

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -18,15 +18,20 @@ from tracelamp.cli.report import TERMINAL_ROWS
 from tracelamp.common import runfolder
 from tracelamp.common.errors import OutputError, UsageError
 
+if TYPE_CHECKING:
+    from tracelamp.analysis.view import View
+
 _RUNS = Path("tracelamp-runs")
 _ANNOUNCE_AFTER_SECONDS = 1.0
+
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="DIR", help=f"Default: a new folder in {_RUNS}/.")
+]
 
 
 def run(
     program: Annotated[list[str], typer.Argument(metavar="SCRIPT... | -m MODULE... | -- COMMAND...")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="DIR", help=f"Default: a new folder in {_RUNS}/.")
-    ] = None,
+    output: Output = None,
     module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
     skip: Annotated[
         int | None, typer.Option(metavar="N", help="Steps to let pass first. Default: 3.")
@@ -38,15 +43,19 @@ def run(
     max_mb: Annotated[
         float | None, typer.Option(metavar="MB", help="Size budget. Default: 256, or 1024 with --steps.")
     ] = None,
+    xla_port: Annotated[
+        int | None,
+        typer.Option(metavar="PORT", help="Start XLA's profiler server, which listens on every interface."),
+    ] = None,
     debug: options.Debug = False,
 ) -> None:
     """Record an unchanged program and its child processes, and print a summary."""
     from tracelamp.capture.request import Request
     from tracelamp.cli import launcher
 
-    request = Request.checked(skip, steps, max_seconds, max_mb, whole_block=False)
+    request = Request.checked(skip, steps, max_seconds, max_mb, whole_block=False, xla_port=xla_port)
     command = _command(program, module)
-    folder = _run_folder(output, program[0])
+    folder = new_run_folder(output, program[0])
     boot = str(Path(__file__).parent.parent / "capture" / "boot")
     environment = {
         **os.environ,
@@ -57,7 +66,7 @@ def run(
     }
     status = launcher.supervise(command, environment, _Announcer(folder).poll)
     try:
-        _summarise(folder)
+        _summarise_run(folder)
     except Exception as error:
         if options.debugging:
             raise
@@ -89,7 +98,7 @@ def _may_be_python(path: Path) -> bool:
     return False
 
 
-def _run_folder(chosen: Path | None, program: str) -> Path:
+def new_run_folder(chosen: Path | None, program: str) -> Path:
     try:
         if chosen is None:
             stem = f"{Path(program).name.removesuffix('.py')}-{time.strftime('%Y%m%d-%H%M%S')}".lstrip("-.")
@@ -109,7 +118,7 @@ def _run_folder(chosen: Path | None, program: str) -> Path:
     # The launchers of one job on several hosts share a folder, so other hosts' live processes may be in it.
     manifests = runfolder.peek_manifests(chosen).values()
     used = any(found.get("host") == socket.gethostname() or found.get("ended_ns") for found in manifests)
-    if used or (chosen / runfolder.REPORT_PAGE).exists():
+    if used or (chosen / runfolder.REPORT_PAGE).exists() or any(chosen.glob("*.xplane.pb")):
         raise UsageError(
             f"{chosen} already holds a run, and runs are never overwritten. Give a new folder with -o."
         )
@@ -143,7 +152,7 @@ class _Announcer:
             )
 
 
-def _summarise(folder: Path) -> None:
+def _summarise_run(folder: Path) -> None:
     if not runfolder.peek_manifests(folder):
         with suppress(OSError):
             folder.rmdir()
@@ -152,14 +161,17 @@ def _summarise(folder: Path) -> None:
             "PYTHONPATH, which python -I, -E and -S ignore, and which sudo, ssh and containers drop."
         )
         return
+    summarise(options.read([str(folder)]), folder, sys.stderr)
+
+
+def summarise(view: "View", folder: Path, out: TextIO) -> None:
     from tracelamp.analysis.report import report
     from tracelamp.render.exports import write_page
     from tracelamp.render.terminal import Terminal
 
-    view = options.read([str(folder)])
     view.require_work()
     print(file=sys.stderr)
-    Terminal(sys.stderr).report(report(view, TERMINAL_ROWS))
+    Terminal(out).report(report(view, TERMINAL_ROWS))
     write_page(view, folder / runfolder.REPORT_PAGE)
     print(file=sys.stderr)
     options.say(

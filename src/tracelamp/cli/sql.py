@@ -5,7 +5,9 @@ import typer
 
 from tracelamp.cli import options
 
-_QUERY_HELP = "DuckDB SQL over the tables work, spans, steps, stacks and findings. Try: DESCRIBE work"
+_QUERY_HELP = (
+    "DuckDB SQL over the tables work, spans, steps, stacks, fusions and findings. Try: DESCRIBE work"
+)
 
 
 def sql(

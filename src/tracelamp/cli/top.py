@@ -5,7 +5,7 @@ import typer
 
 from tracelamp.cli import options
 
-_KEYS_HELP = "op, kernel, line, function, module, phase, step, stage, rank or shape."
+_KEYS_HELP = "op, kernel, line, function, module, phase, program, link, step, stage, rank or shape."
 
 
 def top(

@@ -106,6 +106,18 @@ _RECORDING = {
         "neighbouring line.",
         "Record again. This happens when the system clock is set during the window.",
     ),
+    "steps-not-recognised": Entry(
+        "error",
+        "loops",
+        "A Lightning loop ran, and none of its actions was recognised as a step.",
+        "Upgrade tracelamp, and report these names if that does not help.",
+    ),
+    "xla-server-open": Entry(
+        "warning",
+        "servers",
+        "XLA's profiler server was started as asked. It listens on every interface, with no authentication.",
+        "Keep that port behind a firewall.",
+    ),
     "process-left-out": Entry(
         "info",
         "processes",
@@ -160,7 +172,7 @@ _READING = {
     "file-skipped": Entry(
         "info",
         "files",
-        "Some files are not traces, and were skipped.",
+        "Some files are not traces, or repeat an XSpace, and were skipped.",
         "Name a file directly to learn more about it.",
     ),
     "file-unreadable": Entry(
@@ -247,6 +259,43 @@ _AUDIT = {
         "traces",
         "Each line is where its function is defined, not the line that ran: the trace has no more.",
         "Record with tracelamp run for exact lines.",
+    ),
+    "no-hlo-metadata": Entry(
+        "warning",
+        "programs",
+        "Some compiled programs carry no source locations, so their thunks have no lines.",
+        "With torch_xla, set XLA_HLO_DEBUG=1 before the job starts, as tracelamp run does. "
+        "With JAX, keep enable_hlo_proto on.",
+    ),
+    "owners-inferred": Entry(
+        "info",
+        "traces",
+        "Thunks that the compiler added have the owner of the instruction that they serve.",
+        "See them apart with tracelamp top --by line,link.",
+    ),
+    "command-buffers": Entry(
+        "warning",
+        "kernels",
+        "Some kernels ran inside XLA command buffers, which hide the instruction that launched them.",
+        "Record with XLA_FLAGS=--xla_gpu_enable_command_buffer= to turn those off.",
+    ),
+    "xla-json-fallback": Entry(
+        "info",
+        "files",
+        "This is XLA's JSON copy of a trace, which lacks its programs and so most source lines.",
+        "Give the .xplane.pb file that was written beside it.",
+    ),
+    "torch-time-left-out": Entry(
+        "info",
+        "windows",
+        "XLA's CPU thunks make device the default metric, which leaves out torch's operators.",
+        "See those with --metric host.",
+    ),
+    "recompiled": Entry(
+        "warning",
+        "compilations",
+        "Some functions were compiled again after their first use.",
+        "Keep their arguments' shapes, types and static values the same. jax_explain_cache_misses says why.",
     ),
     "low-coverage": Entry(
         "warning",

@@ -6,6 +6,9 @@ from typing import Literal
 
 Role = Literal["user", "model", "library", "framework", "generated", "backward", "import"]
 
+# Which line owns the time: the innermost of those worth most.
+LINE_WORTH = {"user": 3, "model": 3, "library": 2, "framework": 1, "backward": 1}
+
 _FRAMEWORKS = frozenset(
     {
         "torch", "functorch", "torchgen", "torch_xla", "torch_npu", "triton", "sympy",

@@ -74,6 +74,16 @@ class WindowEntry:
 
 
 @dataclass
+class Compilations:
+    """Of one function, over the whole job."""
+
+    times: int = 0
+    duration_ns: int = 0
+    first_step: int = 0
+    later_times: int = 0  # In steps after its first.
+
+
+@dataclass
 class Manifest:
     tracelamp_format: int
     version: str
@@ -88,6 +98,7 @@ class Manifest:
     world_size: int | None = None
     step_source: str | None = None
     steps_seen: int = 0
+    compilations: dict[str, Compilations] = field(default_factory=dict)
     windows: list[WindowEntry] = field(default_factory=list)
     findings: list[Note] = field(default_factory=list)
 

@@ -12,7 +12,7 @@ from tracelamp.common.text import encodable
 from tracelamp.loading import cache, ranks
 from tracelamp.loading.sources import Found, OwnProcess, Source, discover
 from tracelamp.model.owned import Owned, Recording
-from tracelamp.model.trace import Kind
+from tracelamp.model.trace import Compilation, Kind
 
 # Called with the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -25,7 +25,7 @@ def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = No
     meter = _Meter(found.sources, progress)
     foreign: list[Owned] = []
     own: dict[Path, list[Owned]] = {process.folder: [] for process in found.processes}
-    skipped: list[tuple[Path, InputError]] = []
+    skipped = [(path, InputError("it repeats the XSpace beside it.")) for path in found.repeats]
     for source in found.sources:
         try:
             parts = _read(source, meter.advance)
@@ -51,7 +51,14 @@ def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = No
         Finding("file-unreadable", 1, encodable(f"{path}: {error}")) for path, error in found.unreadable
     ]
     promised = max((at.manifest.world_size or 0 for at in working if at.with_its_run), default=0)
-    return Recording(parts, findings + ranks.number(parts, promised))
+    recording = Recording(parts, findings + ranks.number(parts, promised))
+    for process in working:
+        counted = [
+            Compilation(name, at.times, at.duration_ns) for name, at in process.manifest.compilations.items()
+        ]
+        if counted and own[process.folder]:
+            recording.compilations.setdefault(own[process.folder][0].rank, []).extend(counted)
+    return recording
 
 
 def _read(source: Source, advance: Callable[[int], None]) -> list[Owned]:

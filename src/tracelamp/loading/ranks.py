@@ -1,6 +1,7 @@
 """Numbers ranks and windows."""
 
 from itertools import count
+from pathlib import Path
 
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import natural
@@ -40,7 +41,13 @@ def _by_process(parts: list[Owned]) -> list[list[Owned]]:
     by_identity: dict[tuple[str, str, int | None], list[list[Owned]]] = {}
     for part in sorted(parts, key=lambda part: (part.trace.origin_ns, part.trace.source)):
         process = part.trace.process
-        candidates = by_identity.setdefault((process.host, process.pid, process.rank), [])
+        # One rank of ours can be several processes in turn: a restart, or spawned for fit and then for test.
+        pid = (
+            str(Path(part.trace.source).parent.parent)
+            if process.promised and process.rank is not None
+            else process.pid
+        )
+        candidates = by_identity.setdefault((process.host, pid, process.rank), [])
         windows = next((known for known in candidates if _follows(part, known[-1])), None)
         if windows is None:
             candidates.append([part])
@@ -52,8 +59,9 @@ def _by_process(parts: list[Owned]) -> list[list[Owned]]:
 
 def _follows(later: Owned, earlier: Owned) -> bool:
     trace = earlier.trace
-    if trace.process.promised:
-        return later.trace.source.rpartition("window-")[0] == trace.source.rpartition("window-")[0]
+    same_folder = Path(later.trace.source).parent == Path(trace.source).parent
+    if trace.process.promised and (same_folder or trace.process.rank is None):
+        return same_folder
     return later.trace.origin_ns > trace.origin_ns + int(trace.spans.start.max(initial=0))
 
 

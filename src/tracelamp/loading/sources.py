@@ -3,13 +3,14 @@
 import glob
 import os
 import socket
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracelamp.common import runfolder
 from tracelamp.common.errors import InputError
-from tracelamp.common.findings import Finding
+from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import Manifest
 from tracelamp.common.text import plural
 from tracelamp.model.trace import Process
@@ -46,6 +47,10 @@ class OwnProcess:
     def findings(self) -> list[Finding]:
         manifest = self.manifest
         found = findings_from(manifest.findings)
+        again = {name: at.later_times for name, at in manifest.compilations.items() if at.later_times}
+        if again:
+            detail = some_of(f"{name} \u00d7{times}" for name, times in Counter(again).most_common())
+            found.append(Finding("recompiled", sum(again.values()), detail))
         if self.is_running:
             return [*found, Finding("job-running")] if manifest.state != "done" else found
         if manifest.state in _OPEN_STATES:
@@ -77,6 +82,7 @@ class Source:
 class Found:
     sources: list[Source] = field(default_factory=list)
     processes: list[OwnProcess] = field(default_factory=list)
+    repeats: list[Path] = field(default_factory=list)
     unreadable: list[tuple[Path, InputError]] = field(default_factory=list)
 
 
@@ -97,8 +103,21 @@ def discover(paths: Sequence[str | os.PathLike[str]]) -> Found:
             else:
                 found.sources.append(Source(match, named=match == path))
     found.sources = list({source.path.resolve(): source for source in found.sources}.values())
+    paths_found = {source.path for source in found.sources}
+    found.repeats = [source.path for source in found.sources if _repeats_an_xspace(source.path, paths_found)]
+    found.sources = [source for source in found.sources if source.path not in found.repeats]
     found.processes = list({process.folder.resolve(): process for process in found.processes}.values())
     return found
+
+
+def _repeats_an_xspace(path: Path, found: set[Path]) -> bool:
+    """XLA writes each XSpace again as JSON, with less in it. Reading both would count everything twice."""
+    if path.name == "perfetto_trace.json.gz":
+        return any(
+            other.parent == path.parent and other != path and ".trace.json" in other.name for other in found
+        )
+    host, is_json, _ = path.name.partition(".trace.json")
+    return bool(is_json) and any(path.with_name(f"{host}.xplane.pb{end}") in found for end in ("", ".gz"))
 
 
 def _search(top: Path, found: Found) -> None:

@@ -1,17 +1,17 @@
 """A trace after attribution. Tables, flame graphs and exports are all group-bys on `Work`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import Array
 from tracelamp.model.stacks import Stacks
-from tracelamp.model.trace import Trace
+from tracelamp.model.trace import Compilation, Trace
 
 Metric = Literal["device", "host"]
 METRICS: tuple[Metric, ...] = ("device", "host")
 
-OWNER_KEYS = ("op", "kernel", "line", "function", "module", "phase")
+OWNER_KEYS = ("op", "kernel", "line", "function", "module", "phase", "program", "link")
 
 PYTHON = "[python]"
 NO_LAUNCH = "[no launch]"
@@ -20,11 +20,28 @@ NO_KERNEL = "[no kernel]"
 NO_LINE = "[no line]"
 NO_FUNCTION = "[no function]"
 NO_MODULE = "[no module]"
+NO_PROGRAM = "[no program]"
+COMPILER_INSERTED = "[compiler-inserted]"
+NO_METADATA = "[no metadata]"
 NO_STEP = "[no step]"
 NO_STAGE = "[no stage]"
 NO_SHAPE = "[no shape]"
 UNOWNED = frozenset(
-    {PYTHON, NO_LAUNCH, NO_OP, NO_KERNEL, NO_LINE, NO_FUNCTION, NO_MODULE, NO_STEP, NO_STAGE, NO_SHAPE}
+    {
+        PYTHON,
+        NO_LAUNCH,
+        NO_OP,
+        NO_KERNEL,
+        NO_LINE,
+        NO_FUNCTION,
+        NO_MODULE,
+        NO_STEP,
+        NO_STAGE,
+        NO_SHAPE,
+        NO_PROGRAM,
+        COMPILER_INSERTED,
+        NO_METADATA,
+    }
 )
 
 
@@ -73,3 +90,5 @@ class Recording:
 
     parts: list[Owned]
     findings: list[Finding]  # Those that belong to no one trace.
+    # By rank, over the whole job, where our recorder counted them. They replace those in its windows.
+    compilations: dict[int, list[Compilation]] = field(default_factory=dict)

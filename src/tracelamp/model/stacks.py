@@ -8,8 +8,11 @@ import numpy as np
 from tracelamp.model.arrays import NONE, Array, Interner
 
 # python, module: the Python side. op, annotation, runtime: host spans. kernel: device work.
-# backward: the marker after a forward stack. unowned: a bracketed name for time with no owner.
-FrameKind = Literal["python", "module", "op", "annotation", "runtime", "kernel", "backward", "unowned"]
+# program: a compiled XLA program. backward, inferred: markers after a stack that is borrowed.
+# unowned: a bracketed name for time with no owner.
+FrameKind = Literal[
+    "python", "module", "op", "annotation", "runtime", "kernel", "program", "backward", "inferred", "unowned"
+]
 
 
 class Frame(NamedTuple):
@@ -26,6 +29,7 @@ class Frame(NamedTuple):
 
 
 BACKWARD = Frame("backward", "[backward]")
+INFERRED = Frame("inferred", "[inferred]")
 
 
 @dataclass

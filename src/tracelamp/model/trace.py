@@ -50,6 +50,21 @@ class Step(NamedTuple):
     stage: str | None = None
 
 
+class FusedOp(NamedTuple):
+    """One of the operations inside a fusion."""
+
+    program: str
+    kernel: str
+    op: str
+    line: str
+
+
+class Compilation(NamedTuple):
+    function: str
+    times: int
+    duration: int
+
+
 @dataclass
 class Spans:
     """Sorted by track, then start, then longest first. `name` and `shape` index `Trace.names`."""
@@ -62,6 +77,7 @@ class Spans:
     shape: Array
     correlation: Array  # Shared by a runtime call and the device work that it launched.
     sequence: Array  # Shared by a forward operator and its backward node.
+    stack: Array  # For compiled device work, its origin in `Trace.python_stacks`.
 
     def __len__(self) -> int:
         return len(self.start)
@@ -104,4 +120,6 @@ class Trace:
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     device_names: dict[str, str] = field(default_factory=dict)
     device_expected: bool = False
+    fused_ops: list[FusedOp] = field(default_factory=list)
+    compilations: list[Compilation] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -10,7 +10,7 @@ from tracelamp.common.findings import Finding
 from tracelamp.common.text import natural
 from tracelamp.model.arrays import NONE, Array, Interner, pick, runs, stable_order
 from tracelamp.model.stacks import StackBuilder
-from tracelamp.model.trace import Kind, Process, Spans, Step, Timeline, Trace, Track
+from tracelamp.model.trace import Compilation, FusedOp, Kind, Process, Spans, Step, Timeline, Trace, Track
 from tracelamp.readers import cuda_names, python_frames, torch_names
 
 COLUMNS = {
@@ -24,9 +24,12 @@ COLUMNS = {
     "sequence": np.int32,
     "order": np.int32,  # The order in which spans began, to nest those whose times are equal.
     "call_stack": np.int32,
+    "stack": np.int32,
     "link": np.int32,  # 2n at a forward operator and 2n + 1 at its backward node.
 }
 
+_TEXT_COLUMNS = ("name", "shape", "call_stack")
+_OTHER_CORRELATIONS_FROM = 2**48
 _LONGEST_NS = 30 * 86_400 * 10**9
 _LONG_NS = 60 * 10**9
 _MOST_TIMES_THE_REST = 1000
@@ -48,6 +51,8 @@ class Draft:
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     device_names: dict[str, str] = field(default_factory=dict)
     device_expected: bool = False
+    fused_ops: list[FusedOp] = field(default_factory=list)
+    compilations: list[Compilation] = field(default_factory=list)
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
     findings: list[Finding] = field(default_factory=list)
 
@@ -71,6 +76,29 @@ class Draft:
         for name, column in self.columns.items():
             self.columns[name] = column[rows]
 
+    def absorb(self, other: "Draft", shift_ns: int, tracks: dict[Track, Track]) -> None:
+        """Adds a second collector's spans of the same process. Only one of the two may have stacks."""
+        if len(other.stacks.parent):
+            self.stacks, self.lines = other.stacks, other.lines
+        names = np.append(self.names.numbers(other.names), np.int32(NONE))
+        columns = {
+            name: names[column] if name in _TEXT_COLUMNS else column for name, column in other.columns.items()
+        }
+        if len(other):
+            numbers = self.tracks.numbers(tracks.get(track, track) for track in other.tracks)
+            correlation = other.column("correlation")
+            columns.update(
+                track=numbers[columns["track"]],
+                start=columns["start"] + shift_ns,
+                correlation=np.where(correlation < 0, correlation, correlation + _OTHER_CORRELATIONS_FROM),
+            )
+            self.add(**columns)
+        self.device_names |= other.device_names
+        self.device_expected |= other.device_expected
+        self.fused_ops += other.fused_ops
+        self.compilations += other.compilations
+        self.findings += other.findings
+
     def named(self, numbers: Iterable[int]) -> Array:
         """Which spans have one of these names."""
         chosen = np.zeros(len(self.names) + 1, np.bool_)
@@ -93,9 +121,10 @@ class Draft:
             track: Timeline(line.time - origin, line.stack) for track, line in self.timelines.items()
         }
         if not timelines:
-            timelines, self.lines = python_frames.timelines(
+            timelines, lines = python_frames.timelines(
                 spans, self.columns.get("call_stack"), names, tracks, self.stacks
             )
+            self.lines = lines if self.lines == "none" else self.lines
         return Trace(
             source=self.source,
             process=self.process,
@@ -112,6 +141,8 @@ class Draft:
             source_lines=self.source_lines,
             device_names=self.device_names,
             device_expected=self.device_expected,
+            fused_ops=self.fused_ops,
+            compilations=self.compilations,
             findings=self.findings,
         )
 
@@ -152,7 +183,7 @@ class Draft:
         """Sorts names and tracks, and drops the names that no span of this process has."""
         texts = list(self.names)
         used = np.zeros(len(texts) + 1, np.bool_)
-        columns = [name for name in ("name", "shape", "call_stack") if name in self.columns]
+        columns = [name for name in _TEXT_COLUMNS if name in self.columns]
         for name in columns:
             used[self.columns[name]] = True
         order = sorted(np.flatnonzero(used[:-1]).tolist(), key=texts.__getitem__)

@@ -18,7 +18,23 @@ class Reader(NamedTuple):
     read: Callable[[Stream], list[Draft]]
 
 
-READERS = (Reader(nsight.recognises, nsight.read), Reader(chrome.recognises, chrome.read))
+def _read_xspace(stream: Stream) -> list[Draft]:
+    from tracelamp.readers.xla import reader  # Protobuf is slow to import.
+
+    return reader.read(stream)
+
+
+# A first plane, perhaps with an id, whose name is one of XLA's.
+_XSPACE = re.compile(
+    rb"\n[\x80-\xff]{0,9}[\0-\x7f](?:\x08[\x80-\xff]{0,9}[\0-\x7f])?\x12.(?:/host:|/device:|Task Env|Host)",
+    re.DOTALL,
+)
+
+READERS = (
+    Reader(lambda head: bool(_XSPACE.match(head)), _read_xspace),
+    Reader(nsight.recognises, nsight.read),
+    Reader(chrome.recognises, chrome.read),
+)
 
 _GIVE_THE_TRACE = "Give the trace from export_chrome_trace() instead, or record one with tracelamp run."
 _OTHER_FILES = (
@@ -48,19 +64,21 @@ _NSIGHT_REPORT = re.compile(rb"NVIDIA [\w ]*(Profiler|Nsight)[\w ]* Report")
 _TRACE_NAME = re.compile(r"(trace|rank|worker).*\.json|\.json\.(gz|zst)$|\.sqlite$|\.xplane\.pb")
 
 
-def read_file(path: Path, progress: Progress | None = None) -> list[Draft]:
+def read_file(path: Path, progress: Progress | None = None, working_folder: str = "") -> list[Draft]:
     """Errors complete the sentence "Cannot read PATH: …"."""
     try:
         with path.open("rb") as file:
-            stream = Stream(path, file, progress)
+            stream = Stream(path, file, progress, working_folder)
             _refuse_known_others(stream)
             for reader in READERS:
                 if reader.recognises(stream.head):
                     return reader.read(stream)
     except OSError as error:
         raise InputError(f"{error.strerror or error}. Check the path and its permissions.") from error
+    if path.name.endswith((".xplane.pb", ".xplane.pb.gz")):
+        raise InputError("it does not begin as an XSpace does, so it is cut off or damaged. Copy it again.")
     raise NotATraceError(
-        "it is not in a known format. tracelamp reads its own run folders, Chrome-style JSON traces and "
+        "it is not in a known format. tracelamp reads its own run folders, Chrome-style JSON traces, XSpace files and "
         "Nsight Systems SQLite exports, plain or compressed with gzip or zstd."
     )
 
@@ -77,6 +95,8 @@ def _refuse_known_others(stream: Stream) -> None:
             "it is an Nsight Systems report, in a closed format. Convert it with: "
             f"nsys export --type sqlite {shlex.quote(str(path))}"
         )
-    for pattern, explanation in _OTHER_FILES:
+    if path.name.endswith(".xplane.riegeli"):
+        raise NotATraceError("it is an XSpace in a Riegeli container. Have XLA write an .xplane.pb instead.")
+    for pattern, explanation in () if _XSPACE.match(head) else _OTHER_FILES:
         if re.match(pattern, head, re.DOTALL | re.IGNORECASE) and b'"traceEvents"' not in head[:256]:
             raise NotATraceError(explanation)

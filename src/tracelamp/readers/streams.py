@@ -26,7 +26,10 @@ class _DamagedError(Exception):
 class Stream:
     """Read it once, through `blocks`. `damage` then says whether, and why, it ended early."""
 
-    def __init__(self, path: Path, file: BinaryIO, progress: Progress | None = None) -> None:
+    def __init__(
+        self, path: Path, file: BinaryIO, progress: Progress | None = None, working_folder: str = ""
+    ) -> None:
+        self.working_folder = working_folder  # The job's, where the file is from one of our own windows.
         self.path, self.name = path, encodable(path.name)
         self.damage: str | None = None
         self.is_compressed = False

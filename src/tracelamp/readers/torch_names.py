@@ -2,6 +2,7 @@
 
 import re
 
+from tracelamp.common import lightning_actions
 from tracelamp.model.arrays import NONE
 from tracelamp.model.stacks import Frame
 
@@ -31,7 +32,7 @@ def special_frames(names: list[str]) -> dict[int, Frame]:
             special[number] = Frame("op", name, role="backward")
         elif _FUSED_KERNEL.fullmatch(name):
             special[number] = Frame("op", name, is_kernel=True)
-        elif phase := _annotated_phase(name):
+        elif phase := _annotated_phase(name) or lightning_actions.phase_of(name):
             special[number] = Frame("annotation", name, role=phase)
     return special
 

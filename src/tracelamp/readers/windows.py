@@ -14,6 +14,7 @@ from tracelamp.common.findings import Finding
 from tracelamp.common.runfolder import WindowRecord
 from tracelamp.common.text import duration
 from tracelamp.model.arrays import NONE, Array, pick
+from tracelamp.model.intervals import union_ns
 from tracelamp.model.trace import Kind, Process, Step, Timeline, Track
 from tracelamp.readers import line_log, registry
 from tracelamp.readers.draft import Draft
@@ -27,20 +28,22 @@ _WIDEST_MARK_NS = 20_000
 _IMPORTS_WORTH_SAYING_NS = 50_000_000
 
 
-class _TorchEntry(msgspec.Struct):
+class _CollectorEntry(msgspec.Struct):
+    """A framework's entry in a window record."""
+
     file: str
-    device: str | None
     clock_marks_ns: list[int]
+    device: str | None = None
+    working_folder: str = ""
+    source: dict[str, dict[int, str]] = {}
 
 
 def read_window(folder: Path, process: Process, progress: Progress | None = None) -> Draft:
     record = read_record(folder / runfolder.WINDOW_RECORD, WindowRecord)
-    draft, clock = _operators(folder, record, progress)
+    draft, clock, thread = _frameworks(folder, record, progress)
     draft.source, draft.process, draft.marks_own_steps = str(folder), replace(process), True
     draft.findings += findings_from(record.findings)
-    thread = str(record.thread)
-    known = next((track for track in draft.tracks if track.device is None and track.thread == thread), None)
-    track = draft.tracks[known or Track(None, thread, f"thread {thread}")]
+    track = draft.tracks[thread]
 
     start, end = clock(np.array([record.start_ns, record.end_ns])).tolist()
     for step in record.steps:
@@ -63,36 +66,60 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
     return draft
 
 
-def _operators(folder: Path, record: WindowRecord, progress: Progress | None) -> tuple[Draft, _Clock]:
-    """torch's part, and the function from our clock to its clock."""
-    draft = Draft(str(folder), Process())
-    marks: list[int] = []
-    if "torch" in record.backends:
-        try:
-            entry = msgspec.convert(record.backends["torch"], _TorchEntry)
-            draft = max(registry.read_file(folder / Path(entry.file).name, progress), key=len)
-            draft.device_expected, marks = entry.device is not None, entry.clock_marks_ns
-        except (InputError, msgspec.ValidationError) as error:
-            draft.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.TORCH_TRACE}: {error}"))
-    clock = _calibrated(draft, np.array(marks, np.int64))
-    if clock is None:
-        if marks:
-            draft.findings.append(Finding("clock-uncertain", 1, "its clock marks are missing"))
-        offset = record.epoch_offset_ns - draft.epoch_ns
-        return draft, lambda times: times + offset
-    return draft, clock
+def _frameworks(folder: Path, record: WindowRecord, progress: Progress | None) -> tuple[Draft, _Clock, Track]:
+    """The frameworks' parts as one, the function from our clock to its clock, and the recorded thread."""
+    parts = [
+        _framework(folder, record, record.backends[name], progress)
+        for name in ("torch", "jax", "torch_xla")
+        if name in record.backends
+    ]
+    draft, clock, thread = parts[0] if parts else _calibrated(Draft("", Process()), record, [])
+    middle = np.array([(record.start_ns + record.end_ns) // 2])
+    for other, other_clock, other_thread in parts[1:]:
+        ops = draft.column("kind") == Kind.OP
+        start, device = draft.column("start")[ops], [track.device or "" for track in other.tracks]
+        if ops.any() and any(name.startswith("CPU") for name in device):
+            torch_ns = union_ns(start, start + draft.column("duration")[ops])
+            draft.findings.append(Finding("torch-time-left-out", 1, duration(torch_ns)))
+        draft.absorb(other, int((clock(middle) - other_clock(middle))[0]), {other_thread: thread})
+    return draft, clock, thread
 
 
-def _calibrated(draft: Draft, ours: Array) -> _Clock | None:
-    """The line through the narrowest mark at each end of the window. Removes the marks."""
+def _framework(
+    folder: Path, record: WindowRecord, stored: dict[str, Any], progress: Progress | None
+) -> tuple[Draft, _Clock, Track]:
+    try:
+        entry = msgspec.convert(stored, _CollectorEntry, str_keys=True)
+        drafts = registry.read_file(folder / Path(entry.file).name, progress, entry.working_folder)
+    except (InputError, msgspec.ValidationError) as error:
+        unreadable = Finding("file-unreadable", 1, f"{folder.name}/{stored.get('file')}: {error}")
+        return _calibrated(Draft("", Process(), findings=[unreadable]), record, [])
+    draft = max(drafts, key=len)
+    draft.steps, draft.source_lines = [], entry.source
+    # Stopping synchronises the device, so if not even that call was traced, device tracing failed.
+    draft.device_expected |= entry.device is not None and not (draft.column("kind") == Kind.RUNTIME).any()
+    return _calibrated(draft, record, entry.clock_marks_ns)
+
+
+def _calibrated(draft: Draft, record: WindowRecord, marks: list[int]) -> tuple[Draft, _Clock, Track]:
+    """Fits the line through the narrowest clock mark at each end of the window, and removes the marks."""
+    ours = np.array(marks, np.int64)
     is_mark = draft.named([draft.names[runfolder.CLOCK_MARK]])
     rows = np.flatnonzero(is_mark & (draft.column("kind") < Kind.KERNEL))
     rows = rows[np.argsort(draft.column("start")[rows])]
     width = draft.column("duration")[rows]
     theirs = draft.column("start")[rows] + width // 2
+    tracks, own_id = list(draft.tracks), str(record.thread)
+    thread = next(
+        (at for at in tracks if at.thread == own_id and not at.device),
+        Track(None, own_id, f"thread {own_id}"),
+    )
+    thread = tracks[draft.column("track")[rows[0]]] if len(rows) else thread
     draft.keep(~is_mark)
     if len(rows) != len(ours) or len(rows) < 2:
-        return None
+        draft.findings += [Finding("clock-uncertain", 1, "its clock marks are missing")] if marks else []
+        offset = record.epoch_offset_ns - draft.epoch_ns
+        return draft, lambda times: times + offset, thread
     half = len(rows) // 2
     first, last = int(width[:half].argmin()), half + int(width[half:].argmin())
     drift = (int(theirs[last] - theirs[first]) / max(int(ours[last] - ours[first]), 1)) - 1
@@ -107,7 +134,7 @@ def _calibrated(draft: Draft, ours: Array) -> _Clock | None:
         converted: Array = theirs[first] + elapsed + np.rint(elapsed * drift).astype(np.int64)
         return converted
 
-    return clock
+    return draft, clock, thread
 
 
 def _add_lines(
@@ -160,8 +187,6 @@ def _clip(draft: Draft, track: int, start: int, end: int) -> None:
     ended = began + draft.column("duration")
     ours = (draft.column("track") == track) & (draft.column("duration") >= 0)
     outside = ours & ((ended < start) | (began > end))
-    if (outside & (draft.column("kind") == Kind.RUNTIME)).any():
-        draft.device_expected = False  # The closing sync was traced, so device tracing works.
     draft.columns["start"] = np.where(ours, np.maximum(began, start), began)
     draft.columns["duration"] = np.where(ours, np.minimum(ended, end), ended) - draft.columns["start"]
     draft.keep(~outside)

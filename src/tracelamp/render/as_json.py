@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from tracelamp.analysis.check import Verdict
+from tracelamp.analysis.compiled import Compiled
 from tracelamp.analysis.report import Report
 from tracelamp.analysis.top import Top
 from tracelamp.common.findings import Finding
@@ -46,9 +47,22 @@ def report(summary: Report) -> dict[str, Any]:
         coverage=summary.coverage,
         ranks=[asdict(rank) for rank in summary.ranks],
         top={key: _rows(table) for key, table in summary.tops.items()},
+        thunks=summary.compiled and _thunks(summary.compiled),
+        compilations=[
+            {"function": made.function, "count": made.times, "time_ns": made.duration}
+            for made in summary.compilations
+        ],
         advice=[],
         stragglers=[],
     )
+
+
+def _thunks(compiled: Compiled) -> dict[str, Any]:
+    fusions = [
+        {**asdict(fusion), "contents": [{"op": op, "line": line} for op, line in fusion.contents]}
+        for fusion in compiled.fusions
+    ]
+    return {"direct": compiled.direct_share, "inferred": compiled.inferred_share, "fusions": fusions}
 
 
 def check(verdict: Verdict) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import re
 from tracelamp.model.stacks import Frame
 
 _LONG = 60
-_LAST_PART = re.compile(r"[^.]*(?:\.\d+)*\Z")
+_LAST_PART = re.compile(r"[^./]*(?:\.\d+)*\Z")
 _NOISE = re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::|\b(?:at::native|at|c10|std)::")
 # Templates such as elementwise_kernel say little without the functor that they were made for.
 _FUNCTOR = re.compile(r"\w*(?:Functor|Ops?\b|_kernel_cuda|_kernel_impl\b|KernelImpl|_kernel\b)\w*")

@@ -28,7 +28,11 @@ def page(view: View) -> str:
         f"{_text(finding.remedy)}</p>"
         for finding in summary.findings
     )
-    tables = "".join(_table(table, summary.source) for key, table in summary.tops.items() if key != "phase")
+    tables = "".join(
+        _table(table, summary.source | wording.fusions(summary))
+        for key, table in summary.tops.items()
+        if key != "phase"
+    )
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

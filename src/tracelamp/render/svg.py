@@ -24,8 +24,9 @@ _HUES = {
     "runtime": 325,
     "kernel": 4,
     "backward": 270,
+    "program": 175,
 }
-_LEGEND = ("python", "module", "annotation", "op", "runtime", "kernel", "backward")
+_LEGEND = ("program", "python", "module", "annotation", "op", "runtime", "kernel", "backward")
 
 
 def asset(name: str) -> str:

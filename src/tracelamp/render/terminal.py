@@ -33,10 +33,11 @@ class Terminal:
     def report(self, report: Report) -> None:
         for label, text in wording.overview(report):
             self._console.print(Text.assemble((f"{label:<10}", "bold"), printable(text)), soft_wrap=True)
+        fusions = wording.fusions(report)
         for key, table in report.tops.items():
             if key != "phase":
                 self._console.print()
-                self._table(table, report.source)
+                self._table(table, fusions if key == "kernel" else report.source)
         self.findings(report.findings, after_blank=True)
 
     def top(self, table: Top, source: dict[str, str], findings: list[Finding]) -> None:
@@ -84,7 +85,9 @@ class Terminal:
         room = max(self._console.width - _NUMBERS_WIDTH, 20)
         widths = _shared_out(room, [max(map(len, column)) for column in zip(top.keys, *names, strict=True)])
         spare = room - sum(widths) - 2 * len(widths)
-        with_source = "line" in top.keys and bool(source) and spare >= _SOURCE_WORTH_SHOWING
+        with_source = (
+            any(name in source for row in top.rows for name in row.owners) and spare >= _SOURCE_WORTH_SHOWING
+        )
         table = Table(
             Column(top.metric, justify="right", min_width=9),
             Column("share", justify="right", min_width=6),
@@ -102,7 +105,9 @@ class Terminal:
             ]
             if with_source:
                 cells.append(
-                    Text(fitted(printable(source.get(row.owners[top.keys.index("line")], "")), spare), "cyan")
+                    Text(
+                        fitted(printable(next(filter(None, map(source.get, row.owners)), "")), spare), "cyan"
+                    )
                 )
             table.add_row(duration(row.time_ns), f"{row.share:.1%}", f"{row.count:,}", *cells)
         with self._console.capture() as captured:

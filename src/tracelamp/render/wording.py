@@ -1,8 +1,9 @@
 """The sentences and table titles that the terminal and the page share."""
 
+from tracelamp.analysis.compiled import Fusion
 from tracelamp.analysis.report import Report
 from tracelamp.common.catalogue import CATALOGUE
-from tracelamp.common.findings import Finding
+from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import duration, plural
 
 
@@ -23,7 +24,32 @@ def overview(report: Report) -> list[tuple[str, str]]:
         lines.append(("Device", ", ".join([*report.device_names, busy])))
     if phases := report.tops.get("phase"):
         lines.append(("Phases", ", ".join(f"{row.owners[0]} {row.share:.0%}" for row in phases.rows)))
-    return [*lines, ("Coverage", coverage(report.coverage))]
+    lines.append(("Coverage", coverage(report.coverage)))
+    if compiled := report.compiled:
+        direct, inferred = f"{compiled.direct_share:.1%}", f"{compiled.inferred_share:.1%}"
+        lines.append(("Thunks", f"{direct} with a direct line, {inferred} with an inferred one"))
+    if report.compilations:
+        times = [
+            f"{made.function} {duration(made.duration)} ({plural(made.times, 'time')})"
+            for made in report.compilations
+        ]
+        lines.append(("Compiling", some_of(times)))
+    return lines
+
+
+def fusions(report: Report) -> dict[str, str]:
+    """What is inside each of the top fusions, by its name."""
+    return {
+        fused.kernel: _contents(fused)
+        for fused in reversed(report.compiled.fusions if report.compiled else [])
+    }
+
+
+def _contents(fused: Fusion) -> str:
+    by_line: dict[str, list[str]] = {}
+    for op, line in fused.contents:
+        by_line.setdefault(line, []).append(op)
+    return some_of((f"{line.rpartition('/')[2]} {some_of(ops)}" for line, ops in by_line.items()), "; ")
 
 
 def coverage(shares: dict[str, float]) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+CLOCK_MARKS = 8  # At each end of a window.
+
 
 @dataclass
 class WindowContext:

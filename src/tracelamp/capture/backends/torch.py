@@ -10,11 +10,10 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
-from tracelamp.capture.backends.base import WindowContext
+from tracelamp.capture.backends.base import CLOCK_MARKS, WindowContext
 from tracelamp.capture.store import distributed_rank
 from tracelamp.common import runfolder
 
-_CLOCK_MARKS = 8
 _DEVICES = ("cuda", "xpu")  # ROCm builds call themselves cuda.
 _DRIVER_NODES = {"cuda": ("/dev/nvidiactl", "/dev/dxg"), "hip": ("/dev/kfd",), "xpu": ("/dev/dri",)}
 
@@ -145,7 +144,7 @@ class TorchBackend:
         annotation = getattr(
             torch._C._profiler, "_RecordFunctionFast", torch.autograd.profiler.record_function
         )
-        for _ in range(_CLOCK_MARKS):
+        for _ in range(CLOCK_MARKS):
             with annotation(runfolder.CLOCK_MARK):
                 now = perf_counter_ns()
             self._clock_marks.append(now)

@@ -22,6 +22,7 @@ from tracelamp.common.text import encodable
 _COMPILER_ENTRIES = {
     ("torch/_dynamo/convert_frame.py", "_compile"),
     ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
+    ("jax/_src/compiler.py", "compile_or_get_cached"),
 }
 # A library's attribute access runs constantly and is never the answer. Its caller's line gets the time.
 _ATTRIBUTE_ACCESS = frozenset({"__getattribute__", "__getattr__", "__setattr__"})
@@ -63,7 +64,7 @@ class LineLog:
         self._alive: list[CodeType] = []
         self._codes: list[dict[str, Any]] = []
         self._files: list[str] = []
-        self._working_folder = working_folder.rstrip(os.sep) + os.sep
+        self._working_folder = working_folder
         self._muted_since: int | None = None
         self._muted_ns = 0
         self._estimated_to = self._estimate = 0
@@ -89,7 +90,7 @@ class LineLog:
 
     def mute(self, watched: Watched) -> None:
         self._muted_since = perf_counter_ns()
-        self.is_compiling = self._codes[(watched.place >> LINE_BITS) - 1]["path"].startswith("torch/")
+        self.is_compiling = self._codes[(watched.place >> LINE_BITS) - 1]["function"] != "_find_and_load"
 
     def unmute(self) -> None:
         self._muted_ns, self._muted_since, self.is_compiling = self.muted_ns(), None, False

@@ -5,6 +5,7 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import compress
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from msgspec import Raw
 
 from tracelamp.model.arrays import NONE, Array, Interner
 from tracelamp.readers.chrome import times
-from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, Event, Id, decode_events
+from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, XLA_ARGS, Event, Id, decode_events
 from tracelamp.readers.chrome.salvage import Salvaged, salvage
 
 SPAN_PHASES = frozenset("XBE")
@@ -116,6 +117,10 @@ def _to_columns(events: list[Event]) -> Chunk:
     call_stacks = [known.call_stack for known in args]
     if any(call_stacks):
         spans["call_stack"] = texts.numbers(call_stacks)
+    if any(ph == "X" and not cat for ph, cat, *_ in sites):  # XLA's events have no category.
+        described: Interner[tuple[Id, ...]] = Interner()
+        numbers = described.numbers(map(attrgetter(*XLA_ARGS), args))
+        spans["xla"] = texts.numbers("\0".join(map(str, stats)).rstrip("\0") for stats in described)[numbers]
     arrows = used_as(_FLOW)
     return Chunk(
         sites=list(sites),

@@ -19,8 +19,19 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     finished: bool = True
     name: str = ""
     labels: str = ""
+    # XLA's.
+    hlo_op: str = ""
+    hlo_module: str = ""
+    tf_op: str = ""
+    source: str = ""
+    hlo_category: str = ""
+    run_id: Id = ""
+    device_ordinal: Id = ""
+    correlation_id: Id = ""
+    step_num: Id = ""
 
 
+XLA_ARGS = Args.__struct_fields__[Args.__struct_fields__.index("hlo_op") :]
 NO_ARGS = Args()
 NO_TIME = Raw(b"null")
 

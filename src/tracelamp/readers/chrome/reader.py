@@ -18,6 +18,7 @@ from tracelamp.readers.streams import Stream
 
 _START = re.compile(rb"\s*(?:\{\s*(?:\"|\Z)|\[\s*(?:[{\]]|\Z)|\Z)")
 _CAP_REACHED = re.compile(r"Exceeded max\w* .*(buffer|events)|stopped early\? = [1-9]", re.IGNORECASE)
+_XLA_PLANE = re.compile(r"/host:CPU|/device:[A-Z]+:\d")
 _LOG_KEYS = ("ERROR", "WARNING", "INFO")
 
 
@@ -34,6 +35,13 @@ def read(stream: Stream) -> list[Draft]:
         raise NotATraceError(
             "it is a JSON list with no trace events. Give the trace that the profiler exported."
         )
+    if any(label.what == "process_name" and _XLA_PLANE.search(label.text) for label in tables.labels):
+        from tracelamp.readers.xla.from_json import to_draft
+
+        draft = to_draft(tables, stream)
+        draft.findings += [*document.findings, *tables.findings]
+        return [draft]
+    tables.spans.pop("xla", None)
     layout = processes.lay_out(tables)
     name_of_site = np.array(
         [

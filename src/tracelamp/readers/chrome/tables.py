@@ -10,9 +10,8 @@ from tracelamp.model.arrays import NONE, Array, Interner
 from tracelamp.readers.chrome import times
 from tracelamp.readers.chrome.chunks import Chunk, Label, Site
 from tracelamp.readers.chrome.events import Id
-from tracelamp.readers.draft import COLUMNS
 
-_TEXT_COLUMNS = ("shape", "call_stack")
+_TEXT_COLUMNS = ("shape", "call_stack", "xla")
 _CHUNKS_A_BATCH = 64
 _MOST_SEARCHED = 1000
 
@@ -75,7 +74,7 @@ def _concatenated(parts: list[dict[str, Array]]) -> dict[str, Array]:
     return {
         name: np.concatenate(
             [
-                part.pop(name) if name in part else np.full(length, NONE, COLUMNS[name])
+                part.pop(name) if name in part else np.full(length, NONE, np.int32)
                 for part, length in zip(parts, lengths, strict=True)
             ]
         )

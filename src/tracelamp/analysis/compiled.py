@@ -1,0 +1,59 @@
+"""What is particular to compiled programs: how their lines are known, their fusions and their compilations."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tracelamp.analysis.top import top
+from tracelamp.analysis.view import View
+from tracelamp.model import owned
+from tracelamp.model.trace import Compilation
+
+
+@dataclass
+class Fusion:
+    program: str
+    kernel: str
+    time_ns: int
+    contents: list[tuple[str, str]]  # Operation and line, the costliest first.
+
+
+@dataclass
+class Compiled:
+    """The shares are of the time in compiled programs."""
+
+    direct_share: float
+    inferred_share: float
+    fusions: list[Fusion]
+
+
+def compiled(view: View, rows: int) -> Compiled | None:
+    by_link: Counter[str] = Counter()
+    for row in top(view, ("program", "link"), "device").rows:
+        by_link[row.owners[1]] += row.time_ns * (row.owners[0] != owned.NO_PROGRAM)
+    if not by_link.total():
+        return None
+    contents: dict[tuple[str, ...], dict[tuple[str, str], None]] = {}
+    for fused in (fused for part in view.parts for fused in part.trace.fused_ops):
+        contents.setdefault((fused.program, fused.kernel), {})[fused.op, fused.line] = None
+    fusions = [
+        Fusion(row.owners[0], row.owners[1], row.time_ns, list(contents[row.owners]))
+        for row in top(view, ("program", "kernel"), "device").rows
+        if row.owners in contents
+    ]
+    return Compiled(
+        by_link["direct"] / by_link.total(), by_link["inferred"] / by_link.total(), fusions[:rows]
+    )
+
+
+def compilations(view: View) -> list[Compilation]:
+    """By function, summed over ranks, the slowest first."""
+    counted = view.recording.compilations
+    found = [made for rank in {part.rank for part in view.parts} for made in counted.get(rank, [])]
+    found += [made for part in view.parts if part.rank not in counted for made in part.trace.compilations]
+    times, durations = Counter[str](), Counter[str]()
+    for made in found:
+        times[made.function] += made.times
+        durations[made.function] += made.duration
+    return [
+        Compilation(function, times[function], duration) for function, duration in durations.most_common()
+    ]

@@ -1,0 +1,158 @@
+"""Thunks, from XLA's profiler. JAX and torch_xla each have a copy of it."""
+
+import linecache
+import sys
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+from tracelamp.capture.backends.base import CLOCK_MARKS, WindowContext
+from tracelamp.common import roles, runfolder, wire
+from tracelamp.common.text import encodable
+
+# From an XSpace: planes, event metadata, its value, stats, bytes; then the module and its stack frame index.
+_FRAME_INDEXES = (1, 4, 2, 5, 6, 1, 17)
+
+
+class XlaBackend(ABC):
+    name: str
+    stops_from_any_thread = True
+
+    def __init__(self, working_folder: str) -> None:
+        self._working_folder = working_folder
+        self._clock_marks: list[int] = []
+
+    @abstractmethod
+    def _job_is_profiling(self) -> bool: ...
+
+    @abstractmethod
+    def _new_session(self) -> Any: ...
+
+    @abstractmethod
+    def _annotation(self, name: str) -> AbstractContextManager[object]: ...
+
+    @abstractmethod
+    def _finish_dispatched_work(self) -> None: ...
+
+    def start(self, context: WindowContext) -> bool:
+        if self._job_is_profiling():
+            context.note("other-profiler-active", "")
+            return False
+        # Dispatch is asynchronous. Without waiting at both edges, the window would hold other steps' work.
+        self._finish_dispatched_work()
+        self._session = self._new_session()
+        self._mark_clock()
+        return True
+
+    def can_stop(self) -> bool:
+        return True
+
+    def stop(self) -> None:
+        try:
+            self._mark_clock()
+            self._finish_dispatched_work()
+        finally:
+            self._xspace: bytes = self._session.stop()
+            del self._session
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        xspace, self._xspace = self._xspace, b""
+        if not xspace:
+            raise RuntimeError("XLA's profiler gave nothing; another capture may have been running")
+        file = f"{self.name}.xplane.pb"
+        with runfolder.appearing_whole(folder / file) as partial:
+            partial.write_bytes(xspace)
+        return {
+            "file": file,
+            "clock_marks_ns": self._clock_marks,
+            "working_folder": encodable(self._working_folder),
+            "source": _source_lines(xspace, self._working_folder),
+        }
+
+    def leave_in_forked_child(self) -> None:
+        _inherited_sessions.append(self._session)  # Freeing it would wait for threads that the child lacks.
+
+    def estimated_bytes(self) -> int:
+        return 0
+
+    def exempt_ns(self) -> int:
+        return 0
+
+    def _mark_clock(self) -> None:
+        for _ in range(CLOCK_MARKS):
+            with self._annotation(runfolder.CLOCK_MARK):
+                now = perf_counter_ns()
+            self._clock_marks.append(now)
+
+
+_inherited_sessions: list[Any] = []
+
+
+def _source_lines(xspace: bytes, working_folder: str) -> dict[str, dict[str, str]]:
+    """The lines that its programs name. They ran when they were traced, which was before the window."""
+    source: dict[str, dict[str, str]] = {}
+    for stored in wire.nested(memoryview(xspace), *_FRAME_INDEXES[:5]):
+        with suppress(ValueError, IndexError, KeyError):  # Other stats hold bytes too.
+            for index in wire.nested(stored, *_FRAME_INDEXES[5:]):
+                files = [str(name, errors="replace") for name in wire.nested(index, 1)]
+                for location in wire.nested(index, 3):
+                    numbers = {field.number: field.value for field in wire.fields(location)}
+                    file, line = files[numbers[1] - 1], numbers.get(3, 0)
+                    role, path = roles.classify(file, "")
+                    if role != "framework" and (text := linecache.getline(file, line).rstrip()):
+                        source.setdefault(path.removeprefix(working_folder), {})[str(line)] = encodable(
+                            text[:500]
+                        )
+    return source
+
+
+class JaxBackend(XlaBackend):
+    name = "jax"
+
+    @staticmethod
+    def is_in_use() -> bool:
+        """Devices register their tracers as they start, and starting them is the job's to do."""
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        return bool(getattr(bridge, "_backends", None))
+
+    def _job_is_profiling(self) -> bool:
+        return sys.modules["jax._src.profiler"]._profile_state.profile_session is not None
+
+    def _new_session(self) -> Any:
+        options = sys.modules["jax"].profiler.ProfileOptions()
+        options.python_tracer_level = 0
+        return sys.modules["jax._src.profiler"]._profiler.ProfilerSession(options)
+
+    def _annotation(self, name: str) -> Any:
+        return sys.modules["jax"].profiler.TraceAnnotation(name)
+
+    def _finish_dispatched_work(self) -> None:
+        for array in sys.modules["jax"].live_arrays():
+            with suppress(Exception):  # A failed computation raises again where the job asks for it.
+                array.block_until_ready()
+
+
+class TorchXlaBackend(XlaBackend):
+    name = "torch_xla"
+
+    @staticmethod
+    def is_in_use() -> bool:
+        return hasattr(sys.modules.get("torch_xla"), "sync")
+
+    def _job_is_profiling(self) -> bool:
+        state = getattr(sys.modules.get("torch_xla.debug.profiler"), "_profile_state", None)
+        return getattr(state, "profile_session", None) is not None
+
+    def _new_session(self) -> Any:
+        return sys.modules["torch_xla"]._XLAC.profiler.TslProfilerSessionWrapper()
+
+    def _annotation(self, name: str) -> Any:
+        return sys.modules["torch_xla"]._XLAC.profiler.TraceMe(name)
+
+    def _finish_dispatched_work(self) -> None:
+        """Only what has been dispatched. A sync would cut the job's graph in a new place."""
+        native = sys.modules["torch_xla"]._XLAC
+        if native._xla_runtime_is_initialized():
+            native._xla_wait_device_ops(devices=[])

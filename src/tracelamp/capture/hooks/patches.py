@@ -1,0 +1,33 @@
+"""Wraps a framework's functions, and puts them back."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tracelamp.capture.uncompiled import uncompiled
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._made: list[tuple[Any, str, Any, Any]] = []
+        self._removed = False
+
+    @uncompiled
+    def before(self, owner: Any, name: str, listener: Callable[..., None]) -> None:
+        """Calls `listener` with the arguments of each call of `owner.name`, just before it."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def heard(*args: Any, **kwargs: Any) -> Any:
+            if not self._removed:  # The job may have kept a reference.
+                listener(*args, **kwargs)
+            return original(*args, **kwargs)
+
+        self._made.append((owner, name, original, heard))
+        setattr(owner, name, heard)
+
+    def remove(self) -> None:
+        self._removed = True
+        for owner, name, original, heard in self._made:
+            if vars(owner).get(name) is heard:
+                setattr(owner, name, original)

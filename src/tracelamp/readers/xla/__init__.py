@@ -1,0 +1,1 @@
+"""XLA's XSpace files, and the HLO programs inside them."""

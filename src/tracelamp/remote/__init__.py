@@ -1,0 +1,1 @@
+"""Clients that ask another process for a capture."""
