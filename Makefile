@@ -3,13 +3,24 @@ VENV := .venv
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint bench docs tools
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tracelamp-dev
+
+.PHONY: demo test test-xla lint bench docs tools
 
 demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
 
 test: $(VENV)/.develops tools
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m "not xla_server" $(ARGS)
+
+# XLA's profiler server binds every interface, so these run in a network that has loopback alone.
+test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -- $(BIN)/pytest -m xla_server $(ARGS)
+
+$(TOOLS)/xla/ready:
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=3.11 'pytorch=2.9.1=cpu_generic*' pip numpy
+	$(@D)/bin/pip install --quiet torch_xla==2.9.0 lightning==2.6.6
+	touch $@
 
 lint: $(VENV)/.develops
 	$(BIN)/ruff check .
@@ -20,6 +31,7 @@ lint: $(VENV)/.develops
 bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/xspace.py
 
 docs: $(VENV)/.runs
 	$(BIN)/python scripts/findings_page.py > docs/findings.md

@@ -13,6 +13,7 @@ have flamegraph.pl || [ -e /usr/share/perl5/Devel/NYTProf/flamegraph.pl ] || pac
 have chromium || packages+=(chromium)
 have go || packages+=(golang-go)
 have g++ || packages+=(g++)
+have ip || packages+=(iproute2)
 have npm || packages+=(npm)
 if [ ${#packages[@]} -gt 0 ]; then
     as_root=()

@@ -21,7 +21,7 @@ TRAINING = """
 
     @jax.jit
     def init():
-        return jnp.full((4, 96, 96), 0.01), jnp.full((600, 600), 0.01)
+        return jnp.full((4, 96, 96), 0.01, "float32"), jnp.full((600, 600), 0.01, "float32")
 
     @jax.jit
     def step(weights, big, batches):
@@ -35,6 +35,8 @@ TRAINING = """
     weights, big = init()
     for number in range(10):
         weights, value = step(weights, big, jnp.ones((2, 96, 96)))
+        with jax.debug_nans(False):
+            pass
     print(float(value).hex())
 """
 

@@ -53,6 +53,8 @@ class Frameworks(Protocol):
     def follow(self, source: Source, state: State) -> None:
         """Hears of each change, to remove the hooks that are no longer needed."""
 
+    def can_start(self) -> bool: ...
+
     def is_helper_process(self) -> bool: ...
 
 
@@ -66,6 +68,7 @@ class Recorder:
         self._request = request
         self._plan = Plan(request, by_stage=False)
         self._stage: str | None = None
+        self._home_thread = self._step_thread = threading.get_ident()
         self._frameworks = frameworks
         self._window: Window | None = None
         self._work_began_ns: int | None = None
@@ -86,16 +89,15 @@ class Recorder:
         self._run(self._stop, reason)
 
     def work_began(self) -> None:
-        """A model is called for the first time: set-up is over, and this is the thread to record."""
+        """A model is called for the first time: set-up is over."""
         if self._work_began_ns is None:
-            self._move_here()
             self._run(self._work_began)
 
     def mark(self, source: Source, *, end: bool, begin: bool, stage: str | None = None) -> None:
         """Ends the open step, begins the next, or both."""
-        if source > self.clock.source:
-            self._move_here()
         if source >= self.clock.source:
+            if self.state is State.WARM_UP and self.clock.finished + 1 >= self._request.skip:
+                self._call_window_home("steps")  # The next window must open on this thread.
             self._run(self._mark, source, end, begin, stage)
 
     def cancel_step(self) -> None:
@@ -109,7 +111,6 @@ class Recorder:
 
     def backends_changed(self) -> None:
         """A framework has come into use, and the window that is open does not see it."""
-        self._move_here()
         self._run(self._backends_changed)
 
     def renew_soon(self) -> None:
@@ -123,6 +124,10 @@ class Recorder:
         if self._inside != threading.get_ident():
             self._call_window_home("other profiler")
             self._run(self._give_way)
+
+    def let_go_of_tensors(self) -> None:
+        """Closes the window. The next step, or the first call of a model, opens another."""
+        self._run(self._close_for_swap)
 
     @property
     def is_acting(self) -> bool:
@@ -194,7 +199,8 @@ class Recorder:
 
     def _work_began(self) -> None:
         window = self._window
-        if window is not None and (not window.has("torch") or self._frameworks.is_helper_process()):
+        lacks_operators = window is not None and window.is_on_this_thread and not window.has("torch")
+        if lacks_operators or self._frameworks.is_helper_process():
             self._close_warm_up()
         self._open_warm_up()
         self._work_began_ns = time.perf_counter_ns()
@@ -211,6 +217,7 @@ class Recorder:
             if self.state is not state:
                 now_ns = self._window.record.start_ns if self._window else time.perf_counter_ns()
             self.clock.begin(now_ns, stage)
+            self._step_thread = threading.get_ident()
 
     def _change_source(self, source: Source) -> None:
         """The steps counted so far were not steps after all, so the request starts over."""
@@ -230,6 +237,9 @@ class Recorder:
             opened_ns = window.record.start_ns if window else time.perf_counter_ns()
             after_set_up = self._work_began_ns if not self._request.is_whole_block else None
             self.clock.begin(max(opened_ns, after_set_up or 0), None)
+            self._step_thread = threading.get_ident()
+            if self._request.skip > _WARM_UP_STEPS:
+                self._open_warm_up()
             if self.state is State.WARM_UP and self._request.skip == 0:
                 self._enter(State.RECORDING)
         elif self._request.skip > 0:
@@ -250,7 +260,11 @@ class Recorder:
         step, window, request = self.clock.end(now_ns), self._window, self._request
         if step is None:
             return
-        recorded = window is not None and "steps" not in window.context.due and window.add_step(step)
+        recorded = False
+        if window is not None and window.owner != self._step_thread:
+            window.note("other-thread-missed", "some steps ran on it")
+        elif window is not None and "steps" not in window.context.due:
+            recorded = window.add_step(step)
         self._plan.count(step.stage, recorded=recorded and self.state is State.RECORDING)
         if window is None:
             return
@@ -269,6 +283,8 @@ class Recorder:
         if self._frameworks.is_helper_process():
             self._withdraw()
             return
+        if not self._frameworks.can_start():
+            return
         warm_up = state is State.WARM_UP
         backends = self._frameworks.backends(warm_up=warm_up)
         window = Window(backends, warm_up=warm_up, close_if_due=self._close_if_due)
@@ -280,7 +296,12 @@ class Recorder:
         window.start()
 
     def _open_warm_up(self) -> None:
-        if self.state is State.WAITING and self.clock.finished == 0:
+        # Not on a passing thread: if that then idled, the window could never be closed.
+        if (
+            self.state is State.WAITING
+            and self.clock.finished == 0
+            and threading.get_ident() == self._home_thread
+        ):
             self._open(State.WARM_UP)
 
     def _close_warm_up(self) -> None:
@@ -323,7 +344,7 @@ class Recorder:
         if window.record.steps or window.record.findings:
             return True
         if warm_up:
-            return reason != "renew" or busy_ns > _WORTH_KEEPING_NS
+            return reason not in ("renew", "swap") or busy_ns > _WORTH_KEEPING_NS
         # The job ended just as this window opened, and the warm-up window has its steps.
         return reason not in ("end", "steps") or not any(entry.steps for entry in self.store.manifest.windows)
 
@@ -334,7 +355,7 @@ class Recorder:
         steps = [step.step for step in window.record.steps]
         self.store.manifest.windows.append(WindowEntry(folder.name, warm_up, reason, steps))
         lost = any(note.code in ("window-lost", "profiler-fault") for note in window.record.findings)
-        if steps and not lost:
+        if (steps or (reason == "budget" and not warm_up)) and not lost:
             self.store.drop_windows([entry for entry in earlier if entry.warm_up])
 
     def _save_manifest(self) -> None:
@@ -347,21 +368,21 @@ class Recorder:
         self._enter(State.STOPPED)
         self.store.erase()
 
+    def _close_for_swap(self) -> None:
+        if self._window is not None and self._window.has("torch"):
+            self.store.note("window-cut")
+            self._close_soon("swap")
+
     def _give_way(self) -> None:
         if self._window is not None and self._window.is_on_this_thread:
             self._close("other profiler")
-
-    def _move_here(self) -> None:
-        """Work runs on this thread, so a warm-up window on another one would record nothing."""
-        if self.state is State.WARM_UP:
-            self._call_window_home("renew")
 
     def _call_window_home(self, reason: str) -> None:
         """Asks the window's own thread, if it is another one, to close it. Waits a little for that."""
         window = self._window
         if window is None or window.is_on_this_thread:
             return
-        window.context.due.append("moved" if reason == "renew" else reason)
+        window.context.due.append(reason)
         if window.owner == threading.main_thread().ident:
             self._watchdog.nudge(wake=True)
         deadline = time.monotonic() + _HAND_OVER_SECONDS
@@ -391,7 +412,7 @@ class Recorder:
                 self._watchdog.disarm()
         elif window.context.due and window.is_on_this_thread and window.can_stop():
             reason = window.context.due[0]
-            self._close("renew" if reason == "moved" else reason)
+            self._close(reason)
             if reason == "renew":
                 self._open_warm_up()
 

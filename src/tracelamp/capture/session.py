@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from tracelamp.capture import uncompiled
 from tracelamp.capture.backends.base import Backend
 from tracelamp.capture.backends.lines import LinesBackend
-from tracelamp.capture.backends.torch import TorchBackend, would_wake_a_gpu
+from tracelamp.capture.backends.torch import TorchBackend, in_backward, would_wake_a_gpu
 from tracelamp.capture.backends.xla import JaxBackend, TorchXlaBackend
 from tracelamp.capture.hooks import lightning, xla_server
 from tracelamp.capture.hooks.imports import ImportWatch
@@ -110,6 +110,9 @@ class Session:
         elif source and self._request.xla_port is not None:
             xla_server.start(self._request.xla_port, self.recorder.store)
 
+    def can_start(self) -> bool:
+        return not (self._torch and in_backward(self._torch))
+
     def is_helper_process(self) -> bool:
         worker = sys.modules.get("torch.utils.data._utils.worker")
         return self.automatic and getattr(worker, "_worker_info", None) is not None
@@ -124,6 +127,9 @@ class Session:
         def imported() -> None:
             if module in sys.modules:
                 attach()
+                # Again, so that it runs before the framework's own clean-up at exit.
+                atexit.unregister(self.stop)
+                atexit.register(self.stop)
             if has_backend:
                 self.recorder.backends_changed()
 
@@ -139,7 +145,8 @@ class Session:
         except Exception as error:
             self._hook_failed(purpose, error)
             return None
-        self._hooks += [hook] if hook else []
+        if hook is not None:
+            self._hooks.append(hook)
         return hook
 
     def _hook_failed(self, purpose: str, error: Exception) -> None:
@@ -167,6 +174,7 @@ class Session:
         self._module_hook = self._hook(
             purpose, lambda: ModuleCallHook(torch, self._first_model_call, self._step_boundary, on_fault)
         )
+        self._hook("noticing tensors being swapped", self._watch_for_swaps)
         self._hook("noticing a GPU come into use", self._watch_for_devices)
 
     def _first_model_call(self) -> None:
@@ -175,6 +183,15 @@ class Session:
         self._model_was_called = True
         self.recorder.work_began()
 
+    def _watch_for_swaps(self) -> Patches:
+        """torch's profiler holds weak references to inputs, and a tensor that has one cannot be swapped."""
+        patches = Patches()
+        if hasattr(self._torch.utils, "swap_tensors"):
+            patches.before(
+                self._torch.utils, "swap_tensors", lambda *args, **kwargs: self.recorder.let_go_of_tensors()
+            )
+        return patches
+
     def _watch_for_devices(self) -> None:
         for name in ("cuda", "xpu"):
             device = getattr(self._torch, name, None)
@@ -182,7 +199,7 @@ class Session:
                 device._lazy_call(self.recorder.renew_soon)
 
     def _attach_torch_xla(self) -> None:
-        os.environ.setdefault("XLA_HLO_DEBUG", "1")  # Source lines. It is read at the first operation.
+        self._hook("source lines in torch_xla", TorchXlaBackend.keep_source_lines)
         self._hook("noticing the job's own profiler", lambda: self._giving_way("torch_xla.debug.profiler"))
 
     def _attach_jax(self) -> None:

@@ -65,6 +65,22 @@ class span:
             with span(label):
                 return function(*args, **kwargs)
 
+        @functools.wraps(function)
+        def iterated(*args: Any, **kwargs: Any) -> Any:
+            inner, resume, value = function(*args, **kwargs), "send", None
+            while True:
+                try:
+                    with span(label):  # Only while it runs, and not while its consumer does.
+                        item = getattr(inner, resume)(value)
+                except StopIteration as finished:
+                    return finished.value
+                try:
+                    resume, value = "send", (yield item)
+                except BaseException as error:
+                    resume, value = "throw", error
+
+        if inspect.isgeneratorfunction(function):
+            return cast(_Function, iterated)
         return cast(_Function, awaited if inspect.iscoroutinefunction(function) else called)
 
 

@@ -1,8 +1,8 @@
 """Bounds a window that no step will close, and saves one that SIGTERM would lose."""
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import os
-import select
 import signal
 import socket
 import threading
@@ -23,6 +23,16 @@ def on_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
+class _LooksLikeDefault(int):
+    """A handler that `signal.getsignal` reports as SIG_DFL, so a job that chains handlers never calls it."""
+
+    action: Callable[[], None]
+
+    @uncompiled
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.action()
+
+
 class Watchdog:
     """Calls `poll` from a thread of its own; `nudged` and `terminated` run on the main thread."""
 
@@ -33,17 +43,20 @@ class Watchdog:
         self._sockets: tuple[socket.socket, socket.socket] | None = None
         self._wakeup_fd: int | None = None
         self._handling_sigterm = False
+        self._sigterm_handler = _LooksLikeDefault(signal.SIG_DFL)
+        self._sigterm_handler.action = self._on_sigterm
 
     def arm(self) -> None:
         if self._sockets is not None:
             return
         self._sockets = reader, writer = socket.socketpair()
         writer.setblocking(False)
+        reader.settimeout(_POLL_SECONDS)
         if on_main_thread():
             if _NUDGE and signal.getsignal(_NUDGE) is signal.SIG_DFL:
                 signal.signal(_NUDGE, self._on_nudge)
             if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-                signal.signal(signal.SIGTERM, self._on_sigterm)
+                _signal.signal(signal.SIGTERM, self._sigterm_handler)
                 self._listen_for_signals(writer.fileno())
         # Not a threading.Thread, which the job would see and perhaps try to join.
         _thread.start_new_thread(self._watch, (reader, writer))
@@ -58,7 +71,7 @@ class Watchdog:
             if current != self._wakeup_fd:
                 signal.set_wakeup_fd(current)
             self._wakeup_fd = None
-        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
+        if _signal.getsignal(signal.SIGTERM) is self._sigterm_handler:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         sockets, self._sockets = self._sockets, None
         if sockets is not None:
@@ -88,8 +101,9 @@ class Watchdog:
         deadline = None
         with reader, suppress(OSError, ValueError):  # A job may close every descriptor.
             while self._sockets == (reader, writer):
-                if select.select([reader], [], [], _POLL_SECONDS)[0] and signal.SIGTERM in reader.recv(4096):
-                    deadline = deadline or time.monotonic() + _SIGTERM_GRACE_SECONDS
+                with suppress(TimeoutError):
+                    if signal.SIGTERM in reader.recv(4096):
+                        deadline = deadline or time.monotonic() + _SIGTERM_GRACE_SECONDS
                 if deadline and time.monotonic() > deadline:
                     self._terminate_stuck_job()
                     deadline = None
@@ -97,7 +111,7 @@ class Watchdog:
 
     def _terminate_stuck_job(self) -> None:
         """A handler never runs while the main thread hangs in C, where plain SIGTERM would kill."""
-        if signal.getsignal(signal.SIGTERM) == self._on_sigterm and not self._handling_sigterm:
+        if _signal.getsignal(signal.SIGTERM) is self._sigterm_handler and not self._handling_sigterm:
             import ctypes
 
             ctypes.CDLL(None).signal(signal.SIGTERM, None)
@@ -107,10 +121,8 @@ class Watchdog:
     def _on_nudge(self, number: int, frame: FrameType | None) -> None:
         self._nudged()
 
-    @uncompiled
-    def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
-        # Otherwise the job has its own handler, which called ours as "the previous one".
-        if signal.getsignal(signal.SIGTERM) == self._on_sigterm and not self._handling_sigterm:
+    def _on_sigterm(self) -> None:
+        if not self._handling_sigterm:
             self._handling_sigterm = True
             self._terminated()
 

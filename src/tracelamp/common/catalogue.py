@@ -38,6 +38,13 @@ _RECORDING = {
         "Recording stopped at its time or size budget. Later work is not in the profile.",
         "Raise --max-seconds or --max-mb (max_seconds or max_mb in Python).",
     ),
+    "window-cut": Entry(
+        "info",
+        "windows",
+        "The job swapped tensors, as Module.to() can, which fails under torch's profiler. Recording "
+        "stopped there until the next step.",
+        "Convert the model before the work that you want to see.",
+    ),
     "warm-up-only": Entry(
         "warning",
         "processes",
@@ -121,7 +128,7 @@ _RECORDING = {
     "process-left-out": Entry(
         "info",
         "processes",
-        "A process ran operators but no steps while others ran steps, so it is not counted as a rank.",
+        "A process ran operators while others ran the job's steps, so it is not counted as a rank.",
         "Give its own subfolder as PATH to read it.",
     ),
 }

@@ -97,7 +97,12 @@ def _working_processes(
     def standing(process: OwnProcess) -> int:
         manifest = process.manifest
         has_ops = any((part.trace.spans.kind == Kind.OP).any() for part in parts[process.folder])
-        if manifest.steps_seen or manifest.state == "recording" or (has_ops and manifest.rank is not None):
+        has_steps = manifest.steps_seen or manifest.state == "recording"
+        if (has_steps and manifest.step_source != "module") or (
+            manifest.rank is not None and (has_ops or has_steps)
+        ):
+            return 3
+        if has_steps:  # Preprocessing workers call modules too.
             return 2
         return int(has_ops)
 

@@ -57,7 +57,7 @@ class OwnProcess:
             found.append(Finding("window-lost", 1, f"process {manifest.pid} died while recording"))
         recorded = sum(len(entry.steps) for entry in manifest.windows if not entry.warm_up)
         asked, skip = manifest.request.get("steps"), manifest.request.get("skip")
-        if manifest.steps_seen and not recorded and any(entry.warm_up for entry in manifest.windows):
+        if manifest.steps_seen and manifest.windows and all(entry.warm_up for entry in manifest.windows):
             found.append(
                 Finding("warm-up-only", 1, f"{plural(manifest.steps_seen, 'step')} seen, {skip} to skip")
             )

@@ -62,6 +62,10 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
             _add_lines(draft, folder, record.backends["lines"], clock, track, (start, end))
         except (OSError, IndexError, msgspec.ValidationError) as error:
             draft.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.LINE_LOG}: {error}"))
+    end = _end_of_program(draft, track, end)
+    draft.steps = [
+        step._replace(duration=max(min(step.duration, end - step.start), 0)) for step in draft.steps
+    ]
     _clip(draft, track, start, end)
     return draft
 
@@ -179,6 +183,18 @@ def _add_lines(
     imports_ns = int(lengths[pick(importing, stack[:-1], False)].sum())
     if imports_ns > _IMPORTS_WORTH_SAYING_NS:
         draft.findings.append(Finding("imports-left-out", 1, duration(imports_ns)))
+
+
+def _end_of_program(draft: Draft, track: int, end: int) -> int:
+    """When the script's last frame returned. What follows is the interpreter shutting down."""
+    timeline = draft.timelines.get(track)
+    if timeline is None or len(timeline.time) < 3 or timeline.stack[-2] != NONE:
+        return end
+    left = int(timeline.time[-2])
+    works_on = (
+        (draft.column("kind") == Kind.OP) & (draft.column("start") > left) & (draft.column("start") < end)
+    )
+    return end if works_on.any() else left
 
 
 def _clip(draft: Draft, track: int, start: int, end: int) -> None:

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,19 @@ def device_in_use(torch: Any) -> str | None:
     """The accelerator that the job has initialised."""
     return next(
         (name for name in _DEVICES if hasattr(torch, name) and getattr(torch, name).is_initialized()), None
+    )
+
+
+def in_backward(torch: Any) -> bool:
+    """The autograd engine swaps the thread's profiler state in and out around each node."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def _in_custom_function() -> bool:
+    """Its span is open in C++, where we cannot end it, and must not end in a later window."""
+    return any(
+        frame.f_code.co_name == "apply" and frame.f_globals.get("__name__") == "torch.autograd.function"
+        for frame, _ in traceback.walk_stack(sys._getframe())
     )
 
 
@@ -94,8 +108,7 @@ class TorchBackend:
 
     def can_stop(self) -> bool:
         torch = self._torch
-        # The autograd engine swaps the thread's profiler state in and out around each node.
-        if torch._C._current_graph_task_id() != -1:
+        if in_backward(torch) or _in_custom_function():
             return False
         # Stopping synchronises, which would ruin a graph that is being captured.
         return not (device_in_use(torch) == "cuda" and torch.cuda.is_current_stream_capturing())

@@ -1,12 +1,13 @@
 """Thunks, from XLA's profiler. JAX and torch_xla each have a copy of it."""
 
 import linecache
+import os
 import sys
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, ClassVar
 
 from tracelamp.capture.backends.base import CLOCK_MARKS, WindowContext
 from tracelamp.common import roles, runfolder, wire
@@ -110,6 +111,22 @@ def _source_lines(xspace: bytes, working_folder: str) -> dict[str, dict[str, str
 
 class JaxBackend(XlaBackend):
     name = "jax"
+    # While a window is open, one result of each function's latest call. The job may drop them unfinished.
+    _results: ClassVar[dict[str, Any] | None] = None
+
+    @classmethod
+    def dispatched(cls, jitted: Any, output: Any) -> None:
+        if cls._results is not None:
+            leaves = sys.modules["jax"].tree_util.tree_leaves(output)
+            cls._results[getattr(jitted, "__name__", "")] = min(
+                leaves, key=lambda at: getattr(at, "size", 0), default=None
+            )
+
+    def stop(self) -> None:
+        try:
+            super().stop()
+        finally:
+            JaxBackend._results = None
 
     @staticmethod
     def is_in_use() -> bool:
@@ -123,6 +140,7 @@ class JaxBackend(XlaBackend):
     def _new_session(self) -> Any:
         options = sys.modules["jax"].profiler.ProfileOptions()
         options.python_tracer_level = 0
+        JaxBackend._results = {}
         return sys.modules["jax._src.profiler"]._profiler.ProfilerSession(options)
 
     def _annotation(self, name: str) -> Any:
@@ -136,6 +154,12 @@ class JaxBackend(XlaBackend):
 
 class TorchXlaBackend(XlaBackend):
     name = "torch_xla"
+
+    @staticmethod
+    def keep_source_lines() -> None:
+        """The variable is read at the first compilation. The switch is what it sets at import."""
+        if os.environ.setdefault("XLA_HLO_DEBUG", "1") != "0":
+            sys.modules["torch_xla"]._XLAC._set_ir_debug(True)
 
     @staticmethod
     def is_in_use() -> bool:

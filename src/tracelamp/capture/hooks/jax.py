@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from tracelamp.capture.backends.xla import JaxBackend
 from tracelamp.capture.hooks.patches import Patches
 from tracelamp.common import roles
 
@@ -13,44 +14,61 @@ _COMPILE_EVENTS = "/jax/core/compile/"
 _LOWERED, _COMPILED = "jaxpr_to_mlir_module_duration", "backend_compile_duration"
 
 
+class _SharedSlot:
+    """Stands in for JAX's post-call hook, which jax_debug_nans sets and clears as it is switched."""
+
+    def __init__(self, slot: Any, unset: object, listener: Callable[[Any], None]) -> None:
+        self.slot, self.theirs = slot, slot.get_global()
+        self._unset, self._listener = unset, listener
+        self.set_global(self.theirs)
+        self.set_local(None if slot.get_local() is unset else slot.get_local())
+
+    def set_global(self, hook: Any) -> None:
+        self.theirs = hook
+        self.slot.set_global(self._with_ours(hook))
+
+    def set_local(self, hook: Any) -> None:
+        self.slot.set_local(self._unset if hook is None and self.theirs is None else self._with_ours(hook))
+
+    def _with_ours(self, hook: Any) -> Callable[..., None]:
+        def both(jitted: Any, args: Any, kwargs: Any, output: Any) -> None:
+            if hook is not None:
+                hook(jitted, args, kwargs, output)
+            JaxBackend.dispatched(jitted, output)
+            self._listener(getattr(jitted, "_fun", jitted))
+
+        return both
+
+
 class JitCallHook(Patches):
     def __init__(self, on_step: Callable[[], None]) -> None:
         super().__init__()
         self._on_step = on_step
-        self._slot = sys.modules["jax._src.api"]._post_hook_state
-        self._previous: Any = None
         self._marker: tuple[str, str] | None = None
         self._marker_calls = 0
         self._others: Counter[tuple[str, str]] = Counter()
         # The slot hears only calls that hit the C++ cache. This function is reached by all the others.
         self.before(sys.modules["jax._src.pjit"], "_get_fastpath_data", self._slow_call)
-        self._take_slot()
+        self._api: Any = sys.modules["jax._src.api"]
+        api: Any = self._api
+        api._post_hook_state = _SharedSlot(api._post_hook_state, api.config_ext.unset, self._called)
 
     def remove(self) -> None:
         super().remove()
-        if self._slot.get_global() == self._fast_call:
-            self._slot.set_global(self._previous)
-
-    def _take_slot(self) -> None:
-        """jax_debug_nans shares the slot, and overwrites it when it is switched."""
-        if self._slot.get_global() != self._fast_call:
-            self._previous = self._slot.get_global()
-            self._slot.set_global(self._fast_call)
-
-    def _fast_call(self, jitted: Any, args: Any, kwargs: Any, output: Any) -> None:
-        if self._previous is not None:
-            self._previous(jitted, args, kwargs, output)
-        self._called(getattr(jitted, "_fun", jitted))
+        shared = self._api._post_hook_state
+        shared.slot.set_global(shared.theirs)
+        self._api._post_hook_state = shared.slot
 
     def _slow_call(self, executable: Any, *args: Any, **kwargs: Any) -> None:
-        self._take_slot()
         if executable is not None:  # Otherwise it was only traced, as part of another function.
             self._called(sys._getframe(2).f_locals.get("fun"))
 
     def _called(self, function: Any) -> None:
         module = getattr(function, "__module__", None) or ""
         # Eager operations are jitted too. A function compiled ahead of time has no `_fun`, and is the job's.
-        if roles.is_framework(module.partition(".")[0]) and not module.startswith("jaxlib"):
+        if self._removed or (
+            roles.is_framework(module.partition(".")[0]) and not module.startswith("jaxlib")
+        ):
             return
         key = (module, getattr(function, "__qualname__", type(function).__name__))
         if key != self._marker:

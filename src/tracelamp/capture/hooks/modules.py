@@ -13,12 +13,14 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from tracelamp.capture.backends.torch import in_backward
 from tracelamp.capture.hooks.imports import ImportWatch
 from tracelamp.capture.hooks.optimizers import any_optimizer_exists
 from tracelamp.capture.steps import Source
 from tracelamp.capture.uncompiled import uncompiled
 
 _ATTRIBUTE = "_compiled_call_impl"
+_CALLS_WITHOUT_BACKWARD = 4  # After these, an optimizer is taken to be one that will never be used.
 
 
 def _nothing() -> None:
@@ -63,7 +65,9 @@ class ModuleCallHook:
         self._classes: set[type] = set()
         self._marker: Callable[[], Any] = _nothing
         self._marker_has_weights = False
-        self._weight: Callable[[], Any] = _nothing
+        self._marker_calls = 0
+        # By name: a weak reference to a tensor would stop the job from swapping it.
+        self._weight_name: str | None = None
         self._weight_version: int | None = None
         self._first_read: int | None = None
         self._training = self._compiled = self._removed = False
@@ -86,7 +90,7 @@ class ModuleCallHook:
     def _place(self) -> None:
         marker = self._marker()
         wanted = set() if marker is None else {type(marker)}
-        if not self._compiled and (marker is None or not self._marker_has_weights):
+        if not self._compiled and (marker is None or not self._marker_has_weights or self._marker_calls < 2):
             wanted = {self._base}
         elif self._dynamo:
             wanted.add(self._dynamo.eval_frame.OptimizedModule)
@@ -139,7 +143,8 @@ class ModuleCallHook:
         marker = self._marker()
         # A compiled wrapper takes over from the module inside it, which Dynamo now calls.
         wraps_marker = self._compiled and vars(module).get("_modules", {}).get("_orig_mod") is marker
-        if marker is not module and marker is not None and self._marker_has_weights and not wraps_marker:
+        settled = marker is not None and self._marker_has_weights and self._marker_calls > 1
+        if marker is not module and settled and not wraps_marker:
             return
         reader = sys._getframe(2)
         if reader.f_code is not self._call:
@@ -148,34 +153,47 @@ class ModuleCallHook:
         if reader.f_lasti != self._first_read or self._outermost_call(reader) is not reader:
             return
         try:
-            if self._torch._C._current_graph_task_id() == -1 and (marker is module or self._adopt(module)):
-                self._marker_called()
+            if not in_backward(self._torch) and (marker is module or self._adopt(module)):
+                self._marker_called(module)
         except Exception as error:
             self.remove()
             self._on_fault(error)
 
     def _adopt(self, module: Any) -> bool:
         """Losses and data transforms are modules too, so one with weights replaces one without."""
-        weights = list(module.parameters()) if "_modules" in vars(module) else []
-        if self._marker() is not None and not weights:
+        named = list(module.named_parameters()) if "_modules" in vars(module) else []
+        marker = self._marker()
+        # An encoder that runs first gives way to the model that holds it.
+        if marker is not None and (
+            not named or (self._marker_has_weights and not any(at is marker for at in module.modules()))
+        ):
             return False
-        self._marker, self._marker_has_weights = weakref.ref(module, lambda _: self._place()), bool(weights)
-        plain = (weight for weight in weights if type(weight) is self._torch.nn.Parameter)
-        trained = next((weight for weight in plain if weight.requires_grad), None)
-        self._weight, self._weight_version = _nothing if trained is None else weakref.ref(trained), None
+        self._marker, self._marker_has_weights = weakref.ref(module, lambda _: self._place()), bool(named)
+        plain = (name for name, at in named if type(at) is self._torch.nn.Parameter and at.requires_grad)
+        self._weight_name, self._weight_version, self._marker_calls = next(plain, None), None, 0
         self._place()
         self._on_first_call()
         return True
 
-    def _marker_called(self) -> None:
+    def _marker_called(self, module: Any) -> None:
+        self._marker_calls += 1
+        if self._marker_calls == 2:
+            self._place()
         self._training = self._training or any_optimizer_exists(self._torch)
         if not (self._training and (self._torch.is_grad_enabled() or not self._marker_has_weights)):
             self._on_step(Source.MODULE)
-        elif (weight := self._weight()) is not None:
-            # A compiled optimizer runs no hooks, but its update shows in the weights.
-            before, self._weight_version = self._weight_version, weight._version
-            if before not in (None, self._weight_version):
-                self._on_step(Source.WEIGHTS)
+            return
+        weight = module
+        for name in (self._weight_name or "absent").split("."):
+            weight = getattr(weight, name, None)
+        if weight is None:
+            return
+        # A compiled optimizer runs no hooks, but its update shows in the weights.
+        before, self._weight_version = self._weight_version, weight._version
+        if before not in (None, self._weight_version):
+            self._on_step(Source.WEIGHTS)
+        elif self._marker_calls > _CALLS_WITHOUT_BACKWARD and weight.is_leaf and weight.grad is None:
+            self._on_step(Source.MODULE)
 
     def _outermost_call(self, frame: FrameType | None) -> FrameType | None:
         outermost = None

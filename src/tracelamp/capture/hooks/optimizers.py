@@ -7,10 +7,12 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from tracelamp.capture.backends.torch import in_backward
 from tracelamp.capture.uncompiled import being_traced, uncompiled
 
 # The first optimizer seen marks steps, unless another makes this many updates to none of its own.
 _UPDATES_TO_TAKE_OVER = 32
+_UPDATES_TO_REPLACE_ONE_OFF = 8
 
 
 def any_optimizer_exists(torch: Any) -> bool:
@@ -27,6 +29,7 @@ class OptimizerHook:
     def __init__(self, on_update: Callable[[], None]) -> None:
         self._on_update: Callable[[], None] | None = on_update
         self._marker: Callable[[], Any] = lambda: None
+        self._updates = 0
         self._others: Counter[int] = Counter()
         self._handle = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(self._updated)
 
@@ -43,13 +46,17 @@ class OptimizerHook:
         # A subclass that calls super().step(), or a wrapper around another optimizer, is one update.
         if self._on_update is None or _is_inside_step(sys._getframe(1).f_back):
             return
+        if in_backward(sys.modules["torch"]):  # One per parameter. The change of weights marks those steps.
+            return
         marker = self._marker()
         if marker is not optimizer:
             self._others[id(optimizer)] += 1
-            if marker is not None and self._others[id(optimizer)] < _UPDATES_TO_TAKE_OVER:
+            needed = _UPDATES_TO_TAKE_OVER if self._updates > 1 else _UPDATES_TO_REPLACE_ONE_OFF
+            if marker is not None and self._others[id(optimizer)] < needed:
                 return
             self._marker = weakref.ref(optimizer)
         self._others.clear()
+        self._updates += 1
         self._on_update()
 
 

@@ -23,7 +23,7 @@ _LOG_KEYS = ("ERROR", "WARNING", "INFO")
 
 
 def recognises(head: bytes) -> bool:
-    return bool(head and _START.match(head))
+    return bool((head.strip() or len(head) >= 1000) and _START.match(head))
 
 
 def read(stream: Stream) -> list[Draft]:

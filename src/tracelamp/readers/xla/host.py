@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tracelamp.common.runfolder import CLOCK_MARK
 from tracelamp.model.arrays import NONE, Array, group, runs
 from tracelamp.model.nesting import nest
 from tracelamp.model.trace import Compilation, Kind, Step, Track
@@ -25,6 +26,8 @@ _EXECUTES = re.compile(r"Executable::Execute|Executable_Execute|tpu::System::Exe
 class Host:
     calls: list[Call] = field(default_factory=list)
     ran_programs: bool = False
+    # A window that closes inside a call loses that call's span, but has the execution within it.
+    last_execution: Call | None = None
 
 
 def read(plane: Plane, rows: Array, draft: Draft, host: Host) -> None:
@@ -56,7 +59,8 @@ def read(plane: Plane, rows: Array, draft: Draft, host: Host) -> None:
         correlation=np.where(correlation == ABSENT, NONE, correlation)[~is_step],
     )
     used = np.flatnonzero(np.bincount(event, minlength=1)).tolist()
-    host.ran_programs |= any(_EXECUTES.search(plane.kinds[at].name) for at in used)
+    executes = np.flatnonzero(np.isin(event, [at for at in used if _EXECUTES.search(plane.kinds[at].name)]))
+    host.ran_programs |= bool(len(executes))
     telling = np.zeros(len(plane.kinds), np.bool_)
     telling[
         [at for at in used if _is_call(plane.kinds[at].name) or plane.kinds[at].name.startswith(_COMPILES)]
@@ -67,6 +71,11 @@ def read(plane: Plane, rows: Array, draft: Draft, host: Host) -> None:
         on_track = chosen[of_track]
         names = [plane.kinds[at].name for at in event[on_track].tolist()]
         _calls_and_compilations(number, names, start[on_track], duration[on_track], draft, host)
+    marks = track[name_of[event] == draft.names[CLOCK_MARK]]
+    if len(marks) and len(own := executes[track[executes] == marks[0]]):
+        calls_end = (start + duration)[chosen[track[chosen] == marks[0]]].max(initial=0)
+        after = start[own][start[own] > calls_end]
+        host.last_execution = Call("", int(marks[0]), int(after.min())) if len(after) else None
 
 
 def _is_call(name: str) -> bool:

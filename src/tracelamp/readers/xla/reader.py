@@ -42,7 +42,7 @@ def to_draft(space: Space, source: str, file_name: str, working_folder: str = ""
     work = thunks.read(space, draft, working_folder)
     found = runs.find(work, draft)
     if draft.steps or working_folder:  # Our own windows bring their steps with them.
-        runs.link_to_calls(found, on_host.calls, work, draft)
+        runs.link_to_calls(found, on_host.calls, on_host.last_execution, work, draft)
     elif work.columns:
         track = int(work.columns["track"][0])
         draft.steps = _marked_on_device(space, track) or runs.as_steps(found, _module_starts(space), track)

@@ -75,7 +75,9 @@ def _number_runs(run_id: Array, site: Array) -> Array:
     return np.cumsum(begins)
 
 
-def link_to_calls(found: list[Runs], calls: list[Call], thunks: Thunks, draft: Draft) -> None:
+def link_to_calls(
+    found: list[Runs], calls: list[Call], last: Call | None, thunks: Thunks, draft: Draft
+) -> None:
     """Dispatch is asynchronous and nothing names a run's call, but both happen in the same order."""
     by_function: dict[str, list[Call]] = {}
     for call in sorted(calls, key=lambda call: call.start):
@@ -90,6 +92,8 @@ def link_to_calls(found: list[Runs], calls: list[Call], thunks: Thunks, draft: D
     for (name, _), programs in queues.items():
         made = by_function.get(name, [])
         starts = np.concatenate([program.start for program in programs])
+        if last is not None and len(made) < len(starts):
+            made = [*made, last]
         call_of_run = _in_order(np.array([call.start for call in made], np.int64), starts)
         first_run = 0
         for program in programs:

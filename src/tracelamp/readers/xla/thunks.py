@@ -139,10 +139,17 @@ class _Reader:
         name = written[1] if written else event.name
         instruction = str(stats.get("hlo_op") or (name if written or "hlo_category" in stats else ""))
         module = self._module(str(stats.get("hlo_module", "")), stats.get("program_id"))
+        if not instruction and not module and "fusion" in name:  # ROCm drops some kernels' annotations.
+            homes = [
+                (at, guess)
+                for at in self._stored
+                for guess in _fusion_names(name)
+                if guess in (self._program(at) or ())
+            ]
+            module, instruction = homes[0] if len(homes) == 1 else ("", "")
         program = self._program(module)
-        if program and instruction.startswith("command_buffer"):  # Kernels are named for their fusions.
-            plain = name.removesuffix(".kd")
-            guesses = [guess for guess in (plain, re.sub(r"_(\d+)$", r".\1", plain)) if guess in program]
+        if program and instruction.startswith("command_buffer"):
+            guesses = [guess for guess in _fusion_names(name) if guess in program]
             self._hidden += not guesses
             instruction = guesses[0] if guesses else instruction
 
@@ -163,7 +170,10 @@ class _Reader:
         if instruction:
             self._without_lines[module] = self._without_lines.get(module, True) and not origin.stack
         stack = NONE
-        if instruction or origin.op_name:
+        # In our own windows, the call that ran a bare copy has a line.
+        if (instruction or origin.op_name) and not (
+            known and known.only_copies and self._origins.working_folder
+        ):
             nameless = owned.COMPILER_INSERTED if not known or known.has_metadata else owned.NO_METADATA
             stack = self._origins.stack(module, origin, nameless)
         if known:
@@ -209,6 +219,12 @@ class _Reader:
             self._draft.findings.append(Finding("no-hlo-metadata", len(bare), some_of(filter(None, bare))))
         if self._hidden:
             self._draft.findings.append(Finding("command-buffers", self._hidden))
+
+
+def _fusion_names(kernel: str) -> list[str]:
+    """A kernel is named for its fusion, with a dot turned into an underscore."""
+    plain = kernel.removesuffix(".kd")
+    return list(dict.fromkeys([plain, re.sub(r"_(\d+)$", r".\1", plain)]))
 
 
 def _tensorflow_op(annotation: str) -> str:
