@@ -44,28 +44,33 @@ def xprof(python, data, tool):
         return measure([python, "-c", XPROF, copy, tool])
 
 
-def device_total_ns(framework_op_stats):
-    table = json.loads(framework_op_stats.splitlines()[-1])[0]
+def rows_of(python, data, tool):
+    table = json.loads(xprof(python, data, tool).output.splitlines()[-1])
+    table = table[0] if isinstance(table, list) else table
     columns = [column["id"] for column in table["cols"]]
-    rows = [dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True)) for row in table["rows"]]
-    return 1000 * sum(
-        row["total_self_time"] for row in rows if row["host_or_device"] == "Device" and row["type"] != "IDLE"
+    return [dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True)) for row in table["rows"]]
+
+
+def compare_totals(python, path, targets):
+    """xprof's op table leaves out copies between programs, and is empty for an old TensorFlow trace."""
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    run, ops = tracelamp.load(path), rows_of(python, data, "framework_op_stats")
+    theirs = sum(
+        row["total_self_time"] for row in ops if row["host_or_device"] == "Device" and row["type"] != "IDLE"
+    )
+    ours = sum(time for op, time, _ in run.top("op").iter_rows() if op not in ("[no op]", "[no launch]"))
+    if not theirs:
+        theirs = sum(row["total_duration_us"] for row in rows_of(python, data, "kernel_stats"))
+        ours = run.sql("SELECT sum(duration_ns) FROM spans WHERE kind = 'kernel'").item()
+    targets.hold(
+        f"percent from xprof's total, {path.parent.name}", abs(ours / 1000 / theirs - 1) * 100, at_most=1
     )
 
 
 def main():
     targets, python = Targets(), peer_python("xprof", "xprof==2.24.*")
     for path in sorted(shared_traces().glob("xplane/*/*")):
-        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        theirs = device_total_ns(xprof(python, data, "framework_op_stats").output)
-        run = tracelamp.load(path)
-        ours = run.report()["total_ns"]
-        with_op = sum(
-            time for op, time, _ in run.top("op").iter_rows() if op not in ("[no op]", "[no launch]")
-        )
-        print(
-            f"{path.parent.name}: {ours / 1e6:.3f} ms, of which {with_op / 1e6:.3f} in programs; xprof {theirs / 1e6:.3f}"
-        )
+        compare_totals(python, path, targets)
 
     path = WORK / "large.xplane.pb"
     if not path.exists():
