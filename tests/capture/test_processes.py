@@ -113,7 +113,12 @@ def test_dataloader_workers_are_not_ranks_and_run_unrecorded(tmp_path, method):
 
 
 @pytest.mark.parametrize(
-    ("ending", "status"), [("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM), ("1 / 0", 1)]
+    ("ending", "status"),
+    [
+        ("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM),
+        ("os.kill(os.getpid(), signal.SIGINT)", -signal.SIGINT),
+        ("1 / 0", 1),
+    ],
 )
 def test_a_job_that_ends_inside_the_window_keeps_its_steps(tmp_path, ending, status):
     script = Script(tmp_path, TRAIN + f"\n    train(each=lambda step: step == 5 and {ending})")

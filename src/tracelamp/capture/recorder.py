@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Any, Protocol
 
 from tracelamp.capture.backends.base import Backend
+from tracelamp.capture.keeping import keep
 from tracelamp.capture.plan import Plan
 from tracelamp.capture.request import Request
 from tracelamp.capture.steps import Source, StepClock
@@ -19,11 +20,9 @@ from tracelamp.capture.threads import at_thread_exit
 from tracelamp.capture.uncompiled import uncompiled
 from tracelamp.capture.watchdog import Watchdog, die_of_sigterm, on_main_thread
 from tracelamp.capture.window import Window
-from tracelamp.common.runfolder import WindowEntry
 
 _WARM_UP_STEPS = 2
 _HAND_OVER_SECONDS = 2.0
-_WORTH_KEEPING_NS = 100_000_000
 
 
 class State(Enum):
@@ -327,10 +326,8 @@ class Recorder:
             window.note("other-profiler-active")
         try:
             window.stop(at_last_step=reason == "steps")
-            if self._frameworks.is_helper_process():
-                return
-            if self._is_worth_saving(window, warm_up, reason, busy_ns):
-                self._save(window, warm_up, reason)
+            if not self._frameworks.is_helper_process():
+                keep(self.store, window, warm_up=warm_up, reason=reason, busy_ns=busy_ns)
         except OSError as error:
             self.store.note("profiler-fault", f"a window could not be saved: {describe(error)}")
         finally:
@@ -339,24 +336,6 @@ class Recorder:
                 self._withdraw()
             else:
                 self._save_manifest()
-
-    def _is_worth_saving(self, window: Window, warm_up: bool, reason: str, busy_ns: int) -> bool:
-        if window.record.steps or window.record.findings:
-            return True
-        if warm_up:
-            return reason not in ("renew", "swap") or busy_ns > _WORTH_KEEPING_NS
-        # The job ended just as this window opened, and the warm-up window has its steps.
-        return reason not in ("end", "steps") or not any(entry.steps for entry in self.store.manifest.windows)
-
-    def _save(self, window: Window, warm_up: bool, reason: str) -> None:
-        folder = self.store.new_window_folder()
-        window.save(folder)
-        earlier = list(self.store.manifest.windows)
-        steps = [step.step for step in window.record.steps]
-        self.store.manifest.windows.append(WindowEntry(folder.name, warm_up, reason, steps))
-        lost = any(note.code in ("window-lost", "profiler-fault") for note in window.record.findings)
-        if (steps or (reason == "budget" and not warm_up)) and not lost:
-            self.store.drop_windows([entry for entry in earlier if entry.warm_up])
 
     def _save_manifest(self) -> None:
         manifest = self.store.manifest
