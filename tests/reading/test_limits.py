@@ -27,7 +27,7 @@ def repeated(start, filler, megabytes):
     ("start", "filler", "limit"),
     [
         (START + b'"', b"a", "16 MB"),
-        (START + b"1}},", b" ", "16 MB"),
+        (START + b"1}},", b" ", "200 times"),
         (b'{"schemaVersion": 1, "x": "', b"a", "16 MB"),
         (START, b"[", "500 levels"),
         (START + b"1}},", json.dumps(op("aten::mm" * 20, 1, 1)).encode() + b",", "200 times"),

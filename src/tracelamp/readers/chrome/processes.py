@@ -108,14 +108,17 @@ def process_of_spans(tables: Tables, layout: Layout) -> Array:
     taken: Counter[int] = Counter()
     for device in sorted(set(filter(None, devices)), key=natural):
         mine = np.array([known == device for known in devices], np.bool_)[site[on_device]]
-        votes = np.bincount(best[mine & (best >= 0)], minlength=len(layout.pids))
+        certain = mine & (matches == 1)
+        votes = np.bincount(
+            best[certain if certain.any() else mine & (best >= 0)], minlength=len(layout.pids)
+        )
         # Ranks in lockstep have the same ids at the same times. Then devices go to processes in order.
         lockstep = bool(
             mine.any() and (matches[mine] == len(layout.pids)).all() and taken[int(votes.argmax())]
         )
         usual = min(range(len(votes)), key=taken.__getitem__) if lockstep else int(votes.argmax())
         taken[usual] += 1
-        shared = (best[mine & (matches == 1)] != usual).any()
+        shared = (best[certain] != usual).any()
         best[mine & ((best < 0) | ((matches > 1) & ~shared))] = usual
     process[on_device] = np.maximum(best, 0)
     return process

@@ -9,7 +9,7 @@ from tracelamp.readers.chrome.mend import BrokenError, IncompleteError, mend
 
 # Probably between two events. It can also match inside one, which decoding then shows.
 BOUNDARY = re.compile(rb"\}\s*,(?=\s*\{)")
-_BETWEEN_EVENTS = re.compile(rb"(?:[\s,]|null)*")
+_BETWEEN_EVENTS = re.compile(rb"[\s,]*(?:null[\s,]*)*")
 _EVENT_START = re.compile(rb'("args"\s*:\s*)?\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id)"\s*:')
 _LIST_END = re.compile(rb'\]\s*(?:,\s*"[^"\n]*"\s*:|,?\s*\}\s*(?:\Z|[{\[\0])|\Z|\[|,\s*(?:"[^"]*"?\s*)?\Z)')
 _LAST_LIST_END = re.compile(rb'\}\s*\]\s*(?:,\s*"[^"\n]*"\s*:|\}\s*\Z|\Z)')
