@@ -23,6 +23,7 @@ def without_kernels(*correlations):
         (without_kernels(3), {"kernels-missing": 1}, None),
         (without_kernels(5, 6), {"kernels-missing": 2}, None),
         (without_kernels(6), {}, 1),
+        ([op("a", 0, 9), launch(1, 1), kernel("k", 1, 5, 0)], {"impossible-duration": 1}, None),
         ([*gpu_steps(3), launch(9, 1003, tid=2)], {}, 1),
         ([*gpu_steps(3), kernel("before", 0, 1030, 1)], {}, 1),
         ([*gpu_steps(3), launch(9, 1003, "cudaMemcpyAsync")], {}, None),

@@ -59,6 +59,10 @@ def _device_findings(part: Owned) -> list[Finding]:
     lost, late = _launches_without_kernels(part, launches, work)
     orphans, early = _work_without_launches(part, work)
     findings = []
+    if not spans.duration[work].any():
+        findings.append(
+            Finding("impossible-duration", len(work), f"{where}: all device work has zero length")
+        )
     if len(lost):
         steps = some_of(
             part.trace.steps[row].number for row in np.unique(part.spans.step[lost]).tolist() if row >= 0
