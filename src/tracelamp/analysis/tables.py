@@ -8,7 +8,7 @@ import polars as pl
 from tracelamp.analysis.top import Top, labelled
 from tracelamp.analysis.view import View
 from tracelamp.model import owned
-from tracelamp.model.arrays import NONE, Array, pick, runs, sum_by
+from tracelamp.model.arrays import NONE, Array, pick, runs
 from tracelamp.model.nesting import nest
 from tracelamp.model.owned import METRICS, Owned
 from tracelamp.model.trace import FusedOp, Kind, is_device_work
@@ -43,8 +43,7 @@ def _self_times(part: Owned) -> Array:
     for track, rows in runs(spans.track):
         if part.trace.tracks[track].device is None:
             tree = nest(spans.start[rows], spans.start[rows] + spans.duration[rows])
-            length, nested = tree.end - tree.start, tree.parent >= 0
-            times[rows] = length - sum_by(tree.parent[nested], length[nested], len(length))
+            times[rows] = tree.self_times()
     return times
 
 

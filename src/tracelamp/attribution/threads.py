@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.model.arrays import NONE, Array, none, pick, sum_by
+from tracelamp.model.arrays import NONE, Array, none, pick
 from tracelamp.model.nesting import Nesting, nest
 from tracelamp.model.stacks import Stacks
 from tracelamp.model.trace import Kind, Timeline, Trace
@@ -73,9 +73,7 @@ def analyse(trace: Trace, track: int, rows: slice, steps: StepIndex) -> Thread:
         )
     del first_change, last_change
 
-    length = tree.end - start
-    nested = tree.parent >= 0
-    solid_time = length - sum_by(tree.parent[nested], length[nested], len(length))
+    solid_time = tree.self_times()
     solid_time[hollow] = 0
     gaps = _gaps(trace, track, tree, np.sort(np.concatenate([heads, hollow])), solid, timeline, steps)
     return Thread(track, rows, tree, python, anchor, steps.at(start), solid_time, gaps)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelamp.common import limits
-from tracelamp.model.arrays import NONE, Array, group, none, pick, runs, stable_order
+from tracelamp.model.arrays import NONE, Array, group, none, pick, runs, stable_order, sum_by
 
 _MOST_JUMPS = 64
 
@@ -29,6 +29,12 @@ class Nesting:
         order = np.argsort(np.concatenate([opens, closes]), kind="stable")
         times = np.concatenate([self.start[rows], self.end[rows]])[order]
         return times, np.concatenate([rows, self.parent[rows]])[order]
+
+    def self_times(self) -> Array:
+        """Each span's length less its children's."""
+        length, nested = self.end - self.start, self.parent >= 0
+        own: Array = length - sum_by(self.parent[nested], length[nested], len(length))
+        return own
 
     def outermost(self, chosen: Array) -> Array:
         """For each row, the outermost chosen span among itself and its ancestors, or NONE."""

@@ -1,11 +1,25 @@
 """What a window needs from a collector."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter_ns
 from typing import Any, Protocol
 
-CLOCK_MARKS = 8  # At each end of a window.
+from tracelamp.common.runfolder import CLOCK_MARK
+
+_CLOCK_MARKS = 8  # At each end of a window.
+
+
+def clock_marks(annotation: Callable[[str], AbstractContextManager[object]]) -> list[int]:
+    """Reads our clock inside a few of a collector's spans, so that the reader can align the two."""
+    marks = []
+    for _ in range(_CLOCK_MARKS):
+        with annotation(CLOCK_MARK):
+            now = perf_counter_ns()
+        marks.append(now)
+    return marks
 
 
 @dataclass

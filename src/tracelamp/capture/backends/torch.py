@@ -8,10 +8,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from time import perf_counter_ns
 from typing import Any
 
-from tracelamp.capture.backends.base import CLOCK_MARKS, WindowContext
+from tracelamp.capture.backends.base import WindowContext, clock_marks
 from tracelamp.capture.store import distributed_rank
 from tracelamp.common import runfolder
 
@@ -152,15 +151,11 @@ class TorchBackend:
         return 0
 
     def _mark_clock(self) -> None:
-        """Reads our clock inside a few of Kineto's spans, so that the reader can align the two."""
         torch = self._torch
         annotation = getattr(
             torch._C._profiler, "_RecordFunctionFast", torch.autograd.profiler.record_function
         )
-        for _ in range(CLOCK_MARKS):
-            with annotation(runfolder.CLOCK_MARK):
-                now = perf_counter_ns()
-            self._clock_marks.append(now)
+        self._clock_marks += clock_marks(annotation)
 
     def _end_open_annotations(self) -> None:
         """A record_function that ends in a later window writes into this one's freed events.

@@ -1,20 +1,20 @@
 """Thunks, from XLA's profiler. JAX and torch_xla each have a copy of it."""
 
-import linecache
 import os
 import sys
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from time import perf_counter_ns
 from typing import Any, ClassVar
 
-from tracelamp.capture.backends.base import CLOCK_MARKS, WindowContext
+from tracelamp.capture.backends.base import WindowContext, clock_marks
+from tracelamp.capture.source import source_line
 from tracelamp.common import roles, runfolder, wire
 from tracelamp.common.text import encodable
 
-# From an XSpace: planes, event metadata, its value, stats, bytes; then the module and its stack frame index.
-_FRAME_INDEXES = (1, 4, 2, 5, 6, 1, 17)
+# Paths of protobuf field numbers.
+_STORED_BYTES = (1, 4, 2, 5, 6)  # XSpace: planes, event metadata, its value, stats, bytes.
+_FRAME_INDEX = (1, 17)  # HloProto: the module, its stack frame index.
 
 
 class XlaBackend(ABC):
@@ -44,7 +44,7 @@ class XlaBackend(ABC):
         # Dispatch is asynchronous. Without waiting at both edges, the window would hold other steps' work.
         self._finish_dispatched_work()
         self._session = self._new_session()
-        self._mark_clock()
+        self._clock_marks += clock_marks(self._annotation)
         return True
 
     def can_stop(self) -> bool:
@@ -52,7 +52,7 @@ class XlaBackend(ABC):
 
     def stop(self) -> None:
         try:
-            self._mark_clock()
+            self._clock_marks += clock_marks(self._annotation)
             self._finish_dispatched_work()
         finally:
             self._xspace: bytes = self._session.stop()
@@ -81,12 +81,6 @@ class XlaBackend(ABC):
     def exempt_ns(self) -> int:
         return 0
 
-    def _mark_clock(self) -> None:
-        for _ in range(CLOCK_MARKS):
-            with self._annotation(runfolder.CLOCK_MARK):
-                now = perf_counter_ns()
-            self._clock_marks.append(now)
-
 
 _inherited_sessions: list[Any] = []
 
@@ -94,18 +88,16 @@ _inherited_sessions: list[Any] = []
 def _source_lines(xspace: bytes, working_folder: str) -> dict[str, dict[str, str]]:
     """The lines that its programs name. They ran when they were traced, which was before the window."""
     source: dict[str, dict[str, str]] = {}
-    for stored in wire.nested(memoryview(xspace), *_FRAME_INDEXES[:5]):
+    for stored in wire.nested(memoryview(xspace), *_STORED_BYTES):
         with suppress(ValueError, IndexError, KeyError):  # Other stats hold bytes too.
-            for index in wire.nested(stored, *_FRAME_INDEXES[5:]):
+            for index in wire.nested(stored, *_FRAME_INDEX):
                 files = [str(name, errors="replace") for name in wire.nested(index, 1)]
                 for location in wire.nested(index, 3):
                     numbers = {field.number: field.value for field in wire.fields(location)}
                     file, line = files[numbers[1] - 1], numbers.get(3, 0)
                     role, path = roles.classify(file, "")
-                    if role != "framework" and (text := linecache.getline(file, line).rstrip()):
-                        source.setdefault(path.removeprefix(working_folder), {})[str(line)] = encodable(
-                            text[:500]
-                        )
+                    if role != "framework" and (text := source_line(file, line)):
+                        source.setdefault(path.removeprefix(working_folder), {})[str(line)] = text
     return source
 
 

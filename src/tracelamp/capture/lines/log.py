@@ -1,6 +1,5 @@
 """The log that the tracers fill, and the table of code that it refers to."""
 
-import linecache
 import os
 import struct
 import sys
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tracelamp.capture.backends.base import WindowContext
 from tracelamp.capture.lines.modules import ModuleNames
+from tracelamp.capture.source import source_line
 from tracelamp.common import roles
 from tracelamp.common.runfolder import LINE_BITS
 from tracelamp.common.text import encodable
@@ -26,7 +26,6 @@ _COMPILER_ENTRIES = {
 }
 # A library's attribute access runs constantly and is never the answer. Its caller's line gets the time.
 _ATTRIBUTE_ACCESS = frozenset({"__getattribute__", "__getattr__", "__setattr__"})
-_LONGEST_SOURCE_LINE = 500
 
 # The size estimate. A record takes 16 bytes; a gap longer than any plain line of Python is taken to
 # hold operators, whose events (with their share of backward) take about this much in a trace file.
@@ -124,8 +123,8 @@ class LineLog:
             records, self._records = self._records, array("q")
         for token in set(records[1::2]):
             code, line = divmod(abs(token), 1 << LINE_BITS)
-            if code and (text := linecache.getline(self._files[code - 1], line).rstrip()):
-                self._codes[code - 1]["source"][str(line)] = encodable(text[:_LONGEST_SOURCE_LINE])
+            if code and (text := source_line(self._files[code - 1], line)):
+                self._codes[code - 1]["source"][str(line)] = text
         if sys.byteorder == "big":
             records.byteswap()
         with path.open("wb") as file:

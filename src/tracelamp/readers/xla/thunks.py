@@ -38,7 +38,7 @@ class Thunks:
     """Columns for all device work, with what is needed to tell the runs of its programs apart."""
 
     programs: list[str]
-    columns: dict[str, Array]  # A draft's, and also: device, program, site, run_id.
+    columns: dict[str, Array]  # A draft's, and also program and run_id.
 
 
 def is_device(plane: Plane) -> bool:
@@ -91,7 +91,6 @@ class _Reader:
         self._parsed: dict[str, Program | None] = {}
         self._without_lines: dict[str, bool] = {}
         self._hidden = 0
-        self._thunks: dict[tuple[object, ...], _Thunk] = {}
 
     def columns(self, plane: Plane, rows: Array) -> dict[str, Array]:
         described = [
