@@ -30,6 +30,7 @@ lint: $(VENV)/.develops
 
 bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/recording.py
+	$(BIN)/python benchmarks/standby.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/xspace.py
 

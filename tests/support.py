@@ -4,16 +4,20 @@ import functools
 import http.server
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import tracelamp
+from tracelamp.common.runfolder import peek_manifests
 
 ROOT = Path(__file__).parent.parent
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tracelamp-dev"
@@ -121,6 +125,31 @@ def folded(run, folder, **options):
     return {stack: int(count) for stack, count in (line.rsplit(" ", 1) for line in lines)}
 
 
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def kill_tree(process):
+    if process.poll() is None:
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def manifests(folder):
+    return list(peek_manifests(Path(folder)).values())
+
+
 class Script:
     """A program on disk. A comment such as `# hot` names its line."""
 
@@ -140,9 +169,30 @@ class Script:
         )
         return tracelamp.load(self.out)
 
-    def bare(self, python=sys.executable):
+    @contextmanager
+    def running(self, *options, command=None, **how):
+        """The launcher's process. On the way out, the file `finish` asks the job to end."""
+        command = command or [sys.executable, self.path.name]
+        with (self.folder / "stdout").open("w") as out, (self.folder / "stderr").open("w") as err:
+            arguments = [*TRACELAMP, "run", "-o", self.out, *options, "--", *command]
+            job = subprocess.Popen(
+                list(map(str, arguments)),
+                cwd=self.folder,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+                **how,
+            )
+        try:
+            yield job
+            (self.folder / "finish").touch()
+            job.wait(120)
+        finally:
+            kill_tree(job)
+
+    def bare(self, python=sys.executable, arguments=()):
         return subprocess.run(
-            [python, self.path.name], capture_output=True, text=True, cwd=self.folder, timeout=300
+            [python, self.path.name, *arguments], capture_output=True, text=True, cwd=self.folder, timeout=300
         )
 
 

@@ -48,7 +48,12 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
         self._depth = 0
         super().__init__()
         self._request = Request.checked(
-            skip, steps, max_seconds, max_mb, whole_block=False, xla_port=xla_port
+            skip=skip,
+            steps=steps,
+            max_seconds=max_seconds,
+            max_mb=max_mb,
+            whole_block=False,
+            xla_port=xla_port,
         )
         self._folder = None if dirpath is None else Path(dirpath).expanduser().absolute()
         if self._folder is not None:

@@ -71,7 +71,7 @@ class Run:
         return target
 
     def sql(self, query: str) -> "pl.DataFrame":
-        """Runs DuckDB SQL over the tables work, spans, steps, stacks, fusions and findings."""
+        """Runs DuckDB SQL over the tables work, spans, steps, pauses, stacks, fusions and findings."""
         from tracelamp.analysis.sql import answer_frame
 
         return answer_frame(self._view, query)

@@ -297,7 +297,7 @@ def test_a_device_whose_tracing_gives_nothing_is_an_error(out, monkeypatch):
 
 
 def test_a_gpu_that_the_job_has_not_touched_is_left_alone(out, monkeypatch):
-    monkeypatch.setattr("tracelamp.capture.session.would_wake_a_gpu", lambda torch: True)
+    monkeypatch.setattr("tracelamp.capture.frameworks.would_wake_a_gpu", lambda torch: True)
     model = trainer()[0]
     with tracelamp.profile(out, skip=5, steps=1):
         assert not torch.autograd._profiler_enabled()

@@ -33,7 +33,17 @@ def test_report_json_follows_the_filters(path):
     assert report["ranks"] == [
         {
             "rank": 0,
-            "steps": [{"step": 2, "stage": None, "duration_ns": 100_000, "window": 0}],
+            "steps": [
+                {
+                    "step": 2,
+                    "stage": None,
+                    "duration_ns": 100_000,
+                    "window": 0,
+                    "batch_size": None,
+                    "tokens": None,
+                    "paused_ns": 0,
+                }
+            ],
             "device": {"events": 2, "sum_ns": 37_000, "busy_ns": 37_000, "span_ns": 45_000},
         }
     ]

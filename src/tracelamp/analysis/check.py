@@ -33,6 +33,8 @@ def parse_minimums(given: Iterable[str]) -> dict[str, float]:
 
 
 def check(view: View, minimums: dict[str, float]) -> Verdict:
+    if not view.parts:
+        view.require_work()
     coverage = view.coverage()
     shortfalls = [
         Finding("coverage-below-minimum", 1, f"{key}: {coverage[key]:.1%}, against {least:.1%}")

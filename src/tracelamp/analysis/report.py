@@ -8,11 +8,13 @@ import numpy as np
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
 from tracelamp.analysis.top import Top, sources, top
 from tracelamp.analysis.view import View
+from tracelamp.analysis.whole_run import WholeRun, whole_runs
 from tracelamp.common.findings import Finding
-from tracelamp.model import intervals, owned
+from tracelamp.model import owned
 from tracelamp.model.arrays import Interner
+from tracelamp.model.intervals import Cover
 from tracelamp.model.owned import Metric, Owned
-from tracelamp.model.trace import Compilation, is_device_work
+from tracelamp.model.trace import Compilation, is_device_work, paused
 
 _TABLES = ("line", "module", "op", "kernel", "phase")
 
@@ -23,6 +25,9 @@ class StepTime:
     stage: str | None
     duration_ns: int
     window: int
+    batch_size: int | None
+    tokens: int | None
+    paused_ns: int
 
 
 @dataclass
@@ -62,6 +67,7 @@ class Report:
     source: dict[str, str]  # For the lines in `tops`.
     compiled: Compiled | None
     compilations: list[Compilation]
+    runs: list[WholeRun]
     findings: list[Finding]
 
 
@@ -71,7 +77,10 @@ def report(view: View, rows: int = 10) -> Report:
     for part in view.parts:
         summary = ranks.setdefault(part.rank, RankSummary(part.rank, [], None))
         summary.steps += [
-            StepTime(step.number, step.stage, step.duration, part.window) for step in view.steps(part)
+            StepTime(
+                step.number, step.stage, step.time, part.window, step.batch_size, step.tokens, step.paused
+            )
+            for step in view.steps(part)
         ]
         _add_device_time(view, part, summary)
     tops = {key: top(view, (key,), metric, rows) for key in _TABLES}
@@ -93,6 +102,7 @@ def report(view: View, rows: int = 10) -> Report:
         source=sources(view, tops["line"]),
         compiled=compiled(view, rows),
         compilations=compilations(view),
+        runs=whole_runs(view),
         findings=view.findings,
     )
 
@@ -123,5 +133,9 @@ def _add_device_time(view: View, part: Owned, summary: RankSummary) -> None:
         start, duration = spans.start[rows[device == number]], spans.duration[rows[device == number]]
         total.events += len(start)
         total.sum_ns += int(duration.sum())
-        total.busy_ns += intervals.union_ns(start, start + duration)
-        total.span_ns += int((start + duration).max() - start.min())
+        busy, span = (
+            Cover.of(start, start + duration),
+            Cover.of_pairs([(start.min(), (start + duration).max())]),
+        )
+        total.busy_ns += busy.total_ns
+        total.span_ns += (span - (paused(part.trace.pauses, "device") - busy)).total_ns

@@ -32,6 +32,8 @@ class _ArrowStream:
 
 @contextmanager
 def _relation(view: View, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
+    if not view.parts:
+        view.require_work()
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     with duckdb.connect(config=settings) as database:
         try:

@@ -106,11 +106,40 @@ def steps(view: View) -> pl.DataFrame:
         "stage": pl.String,
         "start_ns": pl.Int64,
         "duration_ns": pl.Int64,
+        "paused_ns": pl.Int64,
+        "batch_size": pl.Int64,
+        "tokens": pl.Int64,
     }
     rows = [
-        (part.rank, part.window, step.number, step.stage, step.start, step.duration)
+        (
+            part.rank,
+            part.window,
+            step.number,
+            step.stage,
+            step.start,
+            step.time,
+            step.paused,
+            step.batch_size,
+            step.tokens,
+        )
         for part in view.parts
         for step in view.steps(part)
+    ]
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def pauses(view: View) -> pl.DataFrame:
+    schema = {
+        "rank": pl.Int64,
+        "window": pl.Int32,
+        "activity": pl.String,
+        "start_ns": pl.Int64,
+        "duration_ns": pl.Int64,
+    }
+    rows = [
+        (part.rank, part.window, activity, start, end - start)
+        for part in view.parts
+        for activity, start, end in part.trace.pauses
     ]
     return pl.DataFrame(rows, schema, orient="row")
 
@@ -155,5 +184,5 @@ def top_frame(top: Top) -> pl.DataFrame:
 
 
 TABLES: dict[str, Callable[[View], pl.DataFrame]] = {
-    table.__name__: table for table in (work, spans, steps, stacks, fusions, findings)
+    table.__name__: table for table in (work, spans, steps, pauses, stacks, fusions, findings)
 }

@@ -9,6 +9,7 @@ import numpy as np
 from tracelamp.analysis.audit import audit
 from tracelamp.common.errors import NothingToShowError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
+from tracelamp.common.stages import stage_name
 from tracelamp.model import owned
 from tracelamp.model.arrays import Array
 from tracelamp.model.owned import METRICS, Metric, Owned, Recording, Work
@@ -39,13 +40,13 @@ class Selection:
     def parse(
         cls, rank: int | str | range | None, step: int | str | range | None, stage: str | None
     ) -> "Selection":
-        return cls(parse_range("rank", rank), parse_range("step", step), stage)
+        return cls(parse_range("rank", rank), parse_range("step", step), stage and stage_name(stage))
 
     def admits(self, step: Step | None) -> bool:
         """`step` is None for work outside any."""
         stage = (step and step.stage) or owned.NO_STAGE
         return (self.step is None or (step is not None and step.number in self.step)) and (
-            self.stage is None or self.stage.lower() == stage
+            self.stage is None or self.stage == stage
         )
 
 
@@ -56,7 +57,10 @@ class View:
         self.parts = [
             part for part in recording.parts if selection.rank is None or part.rank in selection.rank
         ]
-        if not self.parts:
+        self.histories = [
+            at for at in recording.histories if selection.rank is None or at.rank in selection.rank
+        ]
+        if not self.parts and not self.histories:
             raise NothingToShowError(
                 f"No rank matches the filter. There is {_listed('rank', self._ranks())}."
             )
@@ -72,7 +76,7 @@ class View:
             self.parts = with_steps
 
     def _ranks(self) -> list[int]:
-        return [part.rank for part in self.recording.parts]
+        return [at.rank for at in self.recording.parts or self.recording.histories]
 
     def steps(self, part: Owned) -> list[Step]:
         return [step for step in part.trace.steps if self.selection.admits(step)]
@@ -91,7 +95,17 @@ class View:
     def default_metric(self) -> Metric:
         return "device" if any(len(self.work(part, "device")) for part in self.parts) else "host"
 
+    def require_something(self) -> None:
+        """A run with no window still has its step times to show."""
+        if self.parts:
+            self.require_work()
+
     def require_work(self) -> None:
+        if not self.parts:
+            reasons = "".join(f"\n  {finding}" for finding in self.findings)
+            raise NothingToShowError(
+                f"The run has no finished window. tracelamp report shows its step times.{reasons}"
+            )
         if not any(len(self.work(part, metric)) for part in self.parts for metric in METRICS):
             raise NothingToShowError(f"There is no operator, Python or device work to show.{self._reasons()}")
 

@@ -7,7 +7,7 @@ import numpy as np
 from tracelamp.model.arrays import NONE, Array, none, pick
 from tracelamp.model.nesting import Nesting, nest
 from tracelamp.model.stacks import Stacks
-from tracelamp.model.trace import Kind, Timeline, Trace
+from tracelamp.model.trace import Kind, Timeline, Trace, host_paused
 
 ENCLOSES_NOTHING = np.iinfo(np.int32).max
 
@@ -24,7 +24,7 @@ class Gaps:
 
 @dataclass
 class Thread:
-    """Columns beside the thread's spans. A solid span has no Python or step boundary inside it."""
+    """Columns beside the thread's spans. A solid span has no Python, step boundary or pause inside it."""
 
     track: int
     rows: slice
@@ -42,11 +42,13 @@ class StepIndex:
     def __init__(self, trace: Trace) -> None:
         start = np.array([step.start for step in trace.steps], np.int64)
         tree = nest(start, start + np.array([step.duration for step in trace.steps], np.int64))
-        self.edges, self._step = tree.timeline(np.arange(len(start), dtype=np.int32))
+        self._changes, self._step = tree.timeline(np.arange(len(start), dtype=np.int32))
+        self.paused = host_paused(trace.pauses)
+        self.edges = np.sort(np.append(self._changes, self.paused.edges), kind="stable")
         self.track = np.array([step.track for step in trace.steps], np.int32)
 
     def at(self, times: Array) -> Array:
-        return pick(self._step, np.searchsorted(self.edges, times, "right") - 1)
+        return pick(self._step, np.searchsorted(self._changes, times, "right") - 1)
 
 
 def analyse(trace: Trace, track: int, rows: slice, steps: StepIndex) -> Thread:
@@ -121,6 +123,7 @@ def _gaps(
     python, step = stack_at(timeline, cuts), steps.at(cuts)
     # With no span, frame or step of its own, a thread is idle.
     busy = (span >= 0) | (python >= 0) | (pick(steps.track, step) == track)
+    busy &= ~steps.paused.holds(cuts)
     stacks = trace.python_stacks
     importing = np.array([frame.role == "import" for frame in stacks.frames], np.bool_)
     busy &= ~pick(importing, pick(stacks.frame, python), False)

@@ -4,10 +4,13 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from tracelamp.capture.labels import checked_label
+from tracelamp.capture.pauses import EVERYTHING, Activities
 from tracelamp.capture.recorder import Recorder
 from tracelamp.capture.request import Request
 from tracelamp.capture.session import Session
@@ -16,8 +19,7 @@ from tracelamp.capture.store import distributed_rank
 from tracelamp.capture.uncompiled import being_traced, uncompiled
 from tracelamp.common import runfolder
 from tracelamp.common.errors import UsageError
-from tracelamp.common.stages import stage_name
-from tracelamp.common.text import encodable
+from tracelamp.common.stages import label_text
 
 _IMPORTED_NS = time.time_ns()
 
@@ -29,16 +31,36 @@ def profile(
     steps: int | None = None,
     max_seconds: float | None = None,
     max_mb: float | None = None,
+    by_stage: bool = False,
+    stages: str | Sequence[object] | None = None,
+    min_batch: int | None = None,
+    memory: bool = False,
+    standby: bool = False,
+    every: int | None = None,
+    on_slow: float | str | None = None,
 ) -> "Profile":
     """Records a block of code into the run folder `path`.
 
     `skip=2, steps=3` records steps 2, 3 and 4. With neither, the whole block is recorded. Either way
     recording ends early at the time or size budget. Wrong arguments raise here; after that nothing
-    that goes wrong in the profiler reaches the job.
+    that goes wrong in the profiler reaches the job. The other arguments are `tracelamp run`'s options.
     """
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"path must name a folder, not {path!r}")
-    request = Request.checked(skip, steps, max_seconds, max_mb, whole_block=True)
+    request = Request.checked(
+        whole_block=True,
+        skip=skip,
+        steps=steps,
+        max_seconds=max_seconds,
+        max_mb=max_mb,
+        by_stage=by_stage,
+        stages=stages,
+        min_batch=min_batch,
+        memory=memory,
+        standby=standby,
+        every=every,
+        on_slow=on_slow,
+    )
     folder = Path(path).expanduser().absolute()
     refuse_used_folder(folder)
     return Profile(folder, request)
@@ -85,14 +107,41 @@ class Profile:
             self._session.stop()
 
     @uncompiled
-    def step(self, stage: object = None) -> AbstractContextManager[None]:
+    def step(
+        self, stage: object = None, *, batch_size: object = None, tokens: object = None
+    ) -> AbstractContextManager[None]:
         """Marks one step. Optional: without it, steps are detected. A step inside a step is part of it."""
-        return _Step(self._session.recorder if self._session else None, self._depth, stage)
+        return _Step(
+            self._session.recorder if self._session else None, self._depth, (stage, batch_size, tokens)
+        )
+
+    @uncompiled
+    def pause(self, *activities: str) -> None:
+        """Stops recording "ops", "device", "python" or "memory"; with none, all. From any thread."""
+        self._change_pauses(activities, frozenset.union)
+
+    @uncompiled
+    def resume(self, *activities: str) -> None:
+        """Undoes `pause`, however many times that was called."""
+        self._change_pauses(activities, frozenset.difference)
+
+    def _change_pauses(
+        self, given: tuple[object, ...], change: Callable[[Activities, Activities], Activities]
+    ) -> None:
+        if being_traced() or self._session is None:
+            return
+        recorder = self._session.recorder
+        names = [(label_text(name) or f"a {type(name).__name__}").lower() for name in given]
+        for unknown in (name for name in names if name not in EVERYTHING):
+            recorder.store.note("unknown-activity", unknown)
+        recorder.change_pauses(lambda paused: change(paused, EVERYTHING.intersection(names or EVERYTHING)))
 
 
 class _Step:
-    def __init__(self, recorder: Recorder | None, depth: threading.local, stage: object) -> None:
-        self._recorder, self._depth, self._stage = recorder, depth, stage
+    def __init__(
+        self, recorder: Recorder | None, depth: threading.local, given: tuple[object, object, object]
+    ) -> None:
+        self._recorder, self._depth, self._given = recorder, depth, given
 
     @uncompiled
     def __enter__(self) -> None:
@@ -100,10 +149,8 @@ class _Step:
             return
         self._depth.value = getattr(self._depth, "value", 0) + 1
         if self._depth.value == 1:
-            stage = stage_name(self._stage)
-            if stage is None and self._stage is not None:
-                self._recorder.store.note("bad-label", f"a stage given as a {type(self._stage).__name__}")
-            self._recorder.mark(Source.EXPLICIT, end=True, begin=True, stage=stage and encodable(stage))
+            label = checked_label(self._recorder.store, *self._given)
+            self._recorder.mark(Source.EXPLICIT, end=True, begin=True, label=label)
 
     @uncompiled
     def __exit__(self, *exception: object) -> None:

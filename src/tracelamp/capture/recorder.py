@@ -1,4 +1,4 @@
-"""The recorder: a state machine that turns steps and a request into windows.
+"""The recorder: turns steps and requests into windows.
 
 Nobody knows in advance whether a job has steps, or how many. So recording starts at once with a
 warm-up window, which is dropped when the window that was asked for has a step in it.
@@ -7,409 +7,402 @@ warm-up window, which is dropped when the window that was asked for has a step i
 import threading
 import time
 from collections.abc import Callable
-from enum import Enum
-from typing import Any, Protocol
 
-from tracelamp.capture.backends.base import Backend
-from tracelamp.capture.keeping import keep
+from tracelamp.capture.agenda import Agenda
+from tracelamp.capture.guard import Guard
+from tracelamp.capture.pauses import Activities
 from tracelamp.capture.plan import Plan
-from tracelamp.capture.request import Request
-from tracelamp.capture.steps import Source, StepClock
+from tracelamp.capture.shutter import Frameworks, Shutter, State
+from tracelamp.capture.slow import SlowWatch
+from tracelamp.capture.steps import OpenStep, Source, StepClock
 from tracelamp.capture.store import Store, describe
-from tracelamp.capture.threads import at_thread_exit
 from tracelamp.capture.uncompiled import uncompiled
-from tracelamp.capture.watchdog import Watchdog, die_of_sigterm, on_main_thread
-from tracelamp.capture.window import Window
+from tracelamp.capture.watchdog import die_of_sigterm, on_main_thread
+from tracelamp.common.stages import UNLABELLED, Label
 
 _WARM_UP_STEPS = 2
-_HAND_OVER_SECONDS = 2.0
-
-
-class State(Enum):
-    IDLE = "idle"
-    WARM_UP = "warm-up"  # The fallback window is open.
-    WAITING = "waiting"  # For the first step that was asked for.
-    RECORDING = "recording"
-    DONE = "done"  # Unless a better source of steps turns up.
-    STOPPED = "stopped"
-
-
-TRANSITIONS = {
-    State.IDLE: {State.WAITING, State.STOPPED},
-    State.WAITING: {State.WARM_UP, State.RECORDING, State.DONE, State.STOPPED},
-    State.WARM_UP: {State.WAITING, State.RECORDING},
-    State.RECORDING: {State.DONE, State.WARM_UP},
-    State.DONE: {State.WAITING, State.STOPPED},
-    State.STOPPED: set(),
-}
-
-
-class Frameworks(Protocol):
-    """The job's frameworks, as the recorder sees them."""
-
-    def backends(self, *, warm_up: bool) -> list[Backend]: ...
-
-    def follow(self, source: Source, state: State) -> None:
-        """Hears of each change, to remove the hooks that are no longer needed."""
-
-    def can_start(self) -> bool: ...
-
-    def is_helper_process(self) -> bool: ...
+# A timed capture waits this long for a step to begin it.
+_STEP_GRACE_SECONDS = 0.5
 
 
 class Recorder:
     """Its public methods may be called from any thread, and never raise into the job."""
 
-    def __init__(self, store: Store, request: Request, frameworks: Frameworks) -> None:
-        self.state = State.IDLE
-        self.store = store
-        self.clock = StepClock()
-        self._request = request
-        self._plan = Plan(request, by_stage=False)
-        self._stage: str | None = None
-        self._home_thread = self._step_thread = threading.get_ident()
-        self._frameworks = frameworks
-        self._window: Window | None = None
+    def __init__(self, store: Store, frameworks: Frameworks, earlier: "Recorder | None" = None) -> None:
+        """It takes over the folder and the counts of an `earlier` one that has stopped."""
+        self.store: Store = earlier.store if earlier else store
+        self.clock: StepClock = earlier.clock if earlier else StepClock()
+        self.agenda: Agenda = earlier.agenda if earlier else Agenda(store.request, store.manifest.stages)
+        self.guard = Guard(lambda error: self.store.note("profiler-fault", describe(error)))
+        self.shutter = Shutter(self.store, self.clock, frameworks, self.guard, self)
+        self.slow_watch: SlowWatch | None = None
+        self._request, self._frameworks = store.request, frameworks
+        self._home_thread = threading.get_ident()
         self._work_began_ns: int | None = None
-        self._lock = threading.Lock()
-        self._inside: int | None = None
-        self._sigterm_waits = False
-        self._watchdog = Watchdog(self._poll, self._close_if_due, self._on_sigterm)
+        self._opens_on: int | None = None  # The thread that opens the next window without waiting for a step.
+        self._pausing = threading.RLock()
 
-    def carry_on_from(self, earlier: "Recorder") -> None:
-        """Takes over a stopped recorder's folder and counts."""
-        self.store, self.clock, self._plan = earlier.store, earlier.clock, earlier._plan
+    @property
+    def state(self) -> State:
+        return self.shutter.state
 
     def start(self, *, record_now: bool = True) -> None:
-        self._run(self._start, record_now)
+        self.guard.run(self._start, record_now)
 
     def stop(self, reason: str = "end") -> None:
-        self._call_window_home(reason)
-        self._run(self._stop, reason)
+        self.shutter.call_window_home(reason)
+        self.guard.run(self._stop, reason)
 
     def work_began(self) -> None:
         """A model is called for the first time: set-up is over."""
         if self._work_began_ns is None:
-            self._run(self._work_began)
+            self.guard.run(self._work_began)
 
-    def mark(self, source: Source, *, end: bool, begin: bool, stage: str | None = None) -> None:
+    def mark(self, source: Source, *, end: bool, begin: bool, label: Label = UNLABELLED) -> None:
         """Ends the open step, begins the next, or both."""
         if source >= self.clock.source:
-            if self.state is State.WARM_UP and self.clock.finished + 1 >= self._request.skip:
-                self._call_window_home("steps")  # The next window must open on this thread.
-            self._run(self._mark, source, end, begin, stage)
+            if self.shutter.window is not None:
+                self._bring_window_here(source)
+            self.guard.run(self._mark, source, end, begin, label)
 
     def cancel_step(self) -> None:
         """What began as a step was none, as when a loader turns out to be exhausted."""
         if self.clock.source is Source.FRAMEWORK:
-            self._run(self.clock.cancel)
+            self.guard.run(self.clock.cancel)
+
+    def waited_for_data(self, time_ns: int) -> None:
+        if self.clock.open is None or self.clock.open.thread == threading.get_ident():
+            self.store.log.data_wait_ns += time_ns
+
+    def change_pauses(self, change: Callable[[Activities], Activities]) -> None:
+        with self._pausing:
+            was_blind, self.shutter.paused = self.shutter.is_blind, change(self.shutter.paused)
+            if self.shutter.is_blind and not was_blind:
+                self.shutter.paused_at_ns = time.perf_counter_ns()
+        self.guard.run(self._attend)
+        if self._opens_on is not None:
+            self.shutter.watchdog.nudge()
+
+    def tick(self) -> None:
+        """Keeps time for what no step will bring about. Called a few times a second, from a thread of ours."""
+        self.guard.run(self._tick, timeout=0)
+        self.store.flush_log()
 
     def close_warm_up(self) -> None:
         """A framework is about to be imported, which is slow under the line tracer."""
-        self._run(self._close_warm_up)
+        self.guard.run(self._close_warm_up)
 
     def backends_changed(self) -> None:
         """A framework has come into use, and the window that is open does not see it."""
-        self._run(self._backends_changed)
+        self.guard.run(self._backends_changed)
 
     def renew_soon(self) -> None:
         """Reopens the warm-up window at the next safe point, since a device has come into use."""
-        if self.state is State.WARM_UP and self._window is not None:
-            self._window.context.due.append("renew")
-            self._watchdog.nudge()
+        if self.state is State.WARM_UP and (window := self.shutter.window) is not None:
+            window.context.due.append("renew")
+            self.shutter.watchdog.nudge()
 
     def give_way(self) -> None:
         """Closes the window because the job is starting a profiler of its own."""
-        if self._inside != threading.get_ident():
-            self._call_window_home("other profiler")
-            self._run(self._give_way)
+        if not self.guard.is_inside:
+            self.shutter.call_window_home("other profiler")
+            self.guard.run(self._close_own_window, "other profiler")
 
     def let_go_of_tensors(self) -> None:
         """Closes the window. The next step, or the first call of a model, opens another."""
-        self._run(self._close_for_swap)
+        self.guard.run(self._close_for_swap)
 
-    @property
-    def is_acting(self) -> bool:
-        return self._inside == threading.get_ident()
+    def close_ended(self) -> None:
+        """Closes the window if its plan has been ended. Unlike the rest, this needs the guard."""
+        window = self.shutter.window
+        if window is not None and window.plan.ended_by is not None:
+            ended_by = window.plan.ended_by
+            self.shutter.close_soon(ended_by if ended_by in ("cancel", "quiet", "budget") else "stop")
+        elif window is None and self.state is State.WAITING and self.agenda.standing.ended_by:
+            self.shutter.enter(State.STANDBY)
+        self._retire()
 
     def leave_in_forked_child(self) -> None:
-        window, self._window, self.state = self._window, None, State.STOPPED
-        self._lock = threading.Lock()
-        self._watchdog.disarm()
-        self._watchdog.release_nudge_signal()
-        if window is not None:
-            window.leave_in_forked_child()
-        self._frameworks.follow(self.clock.source, self.state)
+        self.guard.close_in_forked_child()
+        self._pausing = threading.RLock()
+        self.shutter.leave_in_forked_child()
 
-    def _run(self, action: Callable[..., None], *arguments: Any, wait: bool = True) -> None:
-        thread = threading.get_ident()
-        if self._inside == thread or not self._lock.acquire(wait):
-            return
-        try:
-            self._inside = thread
-            if self.state is not State.STOPPED:
-                action(*arguments)
-        except Exception as error:
-            self.store.note("profiler-fault", describe(error))
-        finally:
-            self._inside = None
-            self._lock.release()
-            if self._sigterm_waits and on_main_thread():
-                self._on_sigterm()
+    def attend(self) -> None:
+        self.guard.run(self._attend, timeout=0)
 
-    def _enter(self, state: State) -> None:
-        if state not in TRANSITIONS[self.state]:
-            raise RuntimeError(f"the recorder cannot go from {self.state.value} to {state.value}")
-        self.state = state
-        self.store.manifest.state = state.value
-        if state in (State.DONE, State.STOPPED):
-            self._watchdog.disarm()
-        elif state is not State.WAITING:
-            self._watchdog.arm()
-        self._frameworks.follow(self.clock.source, state)
+    def thread_ends(self) -> None:
+        if (window := self.shutter.window) is not None and window.is_on_this_thread:
+            self.guard.run(self._end_with_thread)
+
+    @uncompiled
+    def terminated(self) -> None:
+        if on_main_thread():
+            self.guard.afterwards = self.terminated if self.guard.is_inside else None
+            if not self.guard.is_inside:
+                try:
+                    self.stop("SIGTERM")
+                finally:
+                    die_of_sigterm()
+
+    def _bring_window_here(self, source: Source) -> None:
+        """The next window must open on this thread, so one that is open on another must close."""
+        if self.state is State.WARM_UP:
+            if self.clock.finished + 1 >= self.agenda.standing.request.skip or source is Source.GENERATION:
+                self.shutter.call_window_home("steps")
+        elif source is Source.GENERATION and self.shutter.due_reason is None:
+            self.shutter.call_window_home("thread")
 
     def _start(self, record_now: bool) -> None:
-        self._enter(State.WAITING)
+        self.shutter.watchdog.take_nudge_signal()
+        self.shutter.enter(State.STANDBY if self._request.standby else State.WAITING)
         if self._request.is_whole_block:
-            self._open(State.RECORDING)
+            self.shutter.open(self.agenda.standing)
+        elif record_now and self._request.standby:
+            self.shutter.save_manifest()
         elif record_now:
             self._open_warm_up()
 
     def _stop(self, reason: str) -> None:
         if self.clock.source is Source.MODULE:  # Only the next call would have ended it.
             self._end_step(time.perf_counter_ns())
-        if self._window is not None:
-            self._close(reason)
+        if self.shutter.window is not None:
+            self.shutter.close(reason)
+        if self.agenda.order is not None:
+            self.agenda.order.end(reason)
+            self._retire()
         if self.state is not State.STOPPED:
-            self._enter(State.STOPPED)
-            self._watchdog.release_nudge_signal()
             self.store.manifest.ended_ns = time.time_ns()
-            if self.store.is_written:
-                self._save_manifest()
+            self.shutter.enter(State.STOPPED)
+            self.shutter.watchdog.release_nudge_signal()
+            if self.store.is_written or self.clock.finished:
+                self.shutter.save_manifest()
+                self.store.log.finish()
+                self.store.flush_log()
 
     def _backends_changed(self) -> None:
-        window = self._window
+        window = self.shutter.window
         if self.state is State.RECORDING and window is not None and window.is_on_this_thread:
-            self._close("renew")
-            self._enter(State.WAITING)
-            self._open(State.RECORDING)
+            self.shutter.close("renew")
+            self.shutter.open(window.plan)
         self._close_warm_up()
         self._open_warm_up()
 
     def _work_began(self) -> None:
-        window = self._window
+        window = self.shutter.window
         lacks_operators = window is not None and window.is_on_this_thread and not window.has("torch")
         if lacks_operators or self._frameworks.is_helper_process():
             self._close_warm_up()
         self._open_warm_up()
         self._work_began_ns = time.perf_counter_ns()
 
-    def _mark(self, source: Source, end: bool, begin: bool, stage: str | None) -> None:
-        if source > self.clock.source:
+    def _mark(self, source: Source, end: bool, begin: bool, label: Label) -> None:
+        """It runs in every step of the job, so it does little unless something is to be recorded."""
+        clock, shutter = self.clock, self.shutter
+        if source is not clock.source:
+            if source < clock.source:
+                return
             self._change_source(source)
-        now_ns, state = time.perf_counter_ns(), self.state
-        if source is self.clock.source and end:
+        now_ns = time.perf_counter_ns()
+        if end:
             self._end_step(now_ns)
-        if source is self.clock.source and begin and self.state is not State.STOPPED:
-            self._follow_plan(stage)
-            # Opening or saving a window is no part of any step.
-            if self.state is not state:
-                now_ns = self._window.record.start_ns if self._window else time.perf_counter_ns()
-            self.clock.begin(now_ns, stage)
-            self._step_thread = threading.get_ident()
+            if not begin and shutter.window is not None:
+                self._leave_no_window_on_a_worker()
+        if begin and not self.guard.is_closed:
+            if shutter.window is not None or self.agenda.has_business(clock.finished):
+                self._follow_plan(label)
+            clock.open = OpenStep(max(now_ns, shutter.ready_ns), label, threading.get_ident())
 
     def _change_source(self, source: Source) -> None:
         """The steps counted so far were not steps after all, so the request starts over."""
+        if self._frameworks.is_helper_process() and self.shutter.window is None:
+            self.shutter.enter(State.STOPPED)
+            return
+        shutter, standing, is_block = self.shutter, self.agenda.standing, self._request.is_whole_block
         self.clock.restart(source)
-        self._plan = Plan(self._request, by_stage=source is Source.FRAMEWORK)
+        self.store.log.restart()
+        self.store.is_stale = True
+        if self.slow_watch is not None:
+            self.slow_watch.restart()
+        had_given_up = not standing.missing(())
+        self.agenda.restart(source)
         for entry in self.store.manifest.windows:
-            entry.warm_up = entry.warm_up or not self._request.is_whole_block
-        window = self._window
+            entry.warm_up = entry.warm_up or (entry.trigger == "start" and not is_block)
+        window = shutter.window
         if window is not None:
             window.record.steps.clear()
-        if self._request.is_whole_block and window is None:
-            self._plan.give_up(None)
-        elif not self._request.is_whole_block and self.state in (State.RECORDING, State.DONE):
-            self._enter(State.WARM_UP if window else State.WAITING)
+        starts_over = standing.ended_by is None and not is_block and self.agenda.order is None
+        if is_block and had_given_up:
+            standing.give_up(None)
+        elif starts_over and self.state in (State.RECORDING, State.STANDBY):
+            shutter.enter(State.WARM_UP if window else State.WAITING)
         self._frameworks.follow(source, self.state)
         if source.marks_updates:
-            opened_ns = window.record.start_ns if window else time.perf_counter_ns()
-            after_set_up = self._work_began_ns if not self._request.is_whole_block else None
-            self.clock.begin(max(opened_ns, after_set_up or 0), None)
-            self._step_thread = threading.get_ident()
-            if self._request.skip > _WARM_UP_STEPS:
+            opened_ns = window.record.start_ns if window else self._work_began_ns or time.perf_counter_ns()
+            after_set_up = self._work_began_ns if not is_block else None
+            self.clock.open = OpenStep(max(opened_ns, after_set_up or 0), UNLABELLED, threading.get_ident())
+            if standing.request.skip > _WARM_UP_STEPS:
                 self._open_warm_up()
-            if self.state is State.WARM_UP and self._request.skip == 0:
-                self._enter(State.RECORDING)
-        elif self._request.skip > 0:
+            if self.state is State.WARM_UP and standing.request.skip == 0:
+                shutter.enter(State.RECORDING)
+        elif standing.request.skip > 0:
             self._open_warm_up()
 
-    def _follow_plan(self, stage: str | None) -> None:
-        if self._plan.wants(stage):
-            self._close_warm_up()
-            if self.state is State.DONE:
-                self._enter(State.WAITING)
-            if self.state is State.WAITING:
-                self._open(State.RECORDING)
-        elif self.state is State.RECORDING:
-            self._close_soon("steps")
-        self._stage = stage
+    def _follow_plan(self, label: Label) -> None:
+        shutter, number = self.shutter, self.clock.finished
+        plan = self.agenda.plan
+        wanted = plan.wants(number, label)
+        if shutter.window is not None:
+            if self.state is State.WARM_UP:
+                if wanted:
+                    self._close_warm_up()
+            elif shutter.window.plan is not plan or not (wanted or self._waits_for_more(plan)):
+                shutter.close_soon("steps")
+            else:
+                shutter.skip(not wanted)
+                shutter.close_if_long_paused()
+            self._retire()
+        if wanted and shutter.window is None and not self.guard.is_closed and not shutter.open(plan):
+            self._opens_on = threading.get_ident() if shutter.is_blind else None
+        shutter.stage = label.stage if wanted else shutter.stage
+
+    def _waits_for_more(self, plan: Plan) -> bool:
+        """A server's stages interleave, so its window stays open, paused, for those that are yet to come."""
+        return plan.is_serving and bool(plan.missing(self.agenda.stages))
 
     def _end_step(self, now_ns: int) -> None:
-        step, window, request = self.clock.end(now_ns), self._window, self._request
-        if step is None:
+        opened, window, agenda = self.clock.open, self.shutter.window, self.agenda
+        if opened is None:
             return
-        recorded = False
-        if window is not None and window.owner != self._step_thread:
+        step, recorded = self.clock.end(opened, now_ns), False
+        if window is not None and window.owner != opened.thread:
             window.note("other-thread-missed", "some steps ran on it")
         elif window is not None and "steps" not in window.context.due:
             recorded = window.add_step(step)
-        self._plan.count(step.stage, recorded=recorded and self.state is State.RECORDING)
-        if window is None:
-            return
-        count = len(window.record.steps)
+        self.store.log.add(step, recorded=recorded)
+        if window is not None or agenda.order is not None or not agenda.standing.is_spent:
+            self._count(opened.label, recorded)
+        if self.slow_watch is not None and (
+            slow := self.slow_watch.step_ended(opened, step, window is not None)
+        ):
+            agenda.step_was_slow(slow)
+
+    def _count(self, label: Label, recorded: bool) -> None:
+        window, agenda = self.shutter.window, self.agenda
+        counts_for = (
+            window.plan if window is not None and recorded and self.state is State.RECORDING else None
+        )
+        agenda.standing.count(label, recorded=counts_for is agenda.standing)
+        if agenda.order is not None:
+            agenda.order.count(label, recorded=counts_for is agenda.order)
+        if window is not None:
+            self._close_if_complete(label)
+        self._retire()
+
+    def _close_if_complete(self, label: Label) -> None:
+        window = self.shutter.window
+        assert window is not None
+        plan, count = window.plan, len(window.record.steps)
         if self.state is State.WARM_UP:
             # Where the skip allows, one step runs unrecorded, to recover from saving this window.
-            if self.clock.finished >= min(_WARM_UP_STEPS, request.skip - 1):
-                self._close_soon("steps")
+            if self.clock.finished >= min(_WARM_UP_STEPS, plan.request.skip - 1):
+                self.shutter.close_soon("steps")
             return
-        if request.flexible and window.budget_used(request)[0] * (count + 1) > max(count, 1):
-            self._plan.give_up(step.stage)
-        if not self._plan.wants(step.stage):
-            self._close_soon("steps")
+        if plan.request.flexible and window.budget_used()[0] * (count + 1) > max(count, 1):
+            plan.give_up(label.stage)
+        is_over = not plan.missing(self.agenda.stages)
+        if is_over or not (plan.is_serving or plan.wants(self.clock.finished, label)):
+            self.shutter.close_soon("steps")
 
-    def _open(self, state: State) -> None:
-        if self._frameworks.is_helper_process():
-            self._withdraw()
-            return
-        if not self._frameworks.can_start():
-            return
-        warm_up = state is State.WARM_UP
-        backends = self._frameworks.backends(warm_up=warm_up)
-        window = Window(backends, warm_up=warm_up, close_if_due=self._close_if_due)
-        self._enter(state)
-        self._save_manifest()
-        if not on_main_thread():
-            at_thread_exit(self._on_thread_exit)
-        self._window = window
-        window.start()
+    def _leave_no_window_on_a_worker(self) -> None:
+        """Only its own thread can close a window, and a server's worker may now wait for good."""
+        window = self.shutter.window
+        if window is not None and self.state is State.RECORDING and not on_main_thread():
+            plan = window.plan
+            is_block = plan.trigger == "start" and plan.request.is_whole_block
+            if window.is_on_this_thread and not is_block and (plan.is_serving or plan.capture):
+                self.shutter.close_soon("thread")
+                self._retire()
+
+    def _retire(self) -> None:
+        if self.agenda.order is not None:
+            window = self.shutter.window
+            self.agenda.retire(window.plan if window else None)
+
+    def _attend(self) -> None:
+        shutter = self.shutter
+        reason = shutter.close_if_due()
+        if reason == "renew":
+            self._open_warm_up()
+        elif reason == "pause" and shutter.is_blind:
+            self._opens_on = threading.get_ident()
+        self._retire()
+        if self._opens_on == threading.get_ident() and not shutter.is_blind:
+            self._open_between_marks()
+
+    def _open_between_marks(self) -> None:
+        shutter, plan, step = self.shutter, self.agenda.plan, self.clock.open
+        if (
+            (plan.request.steps is not None and step is None)
+            or shutter.window is not None
+            or not plan.wants(self.clock.finished, step.label if step else UNLABELLED)
+        ):
+            self._opens_on = None
+        elif window := shutter.open(plan):
+            self._opens_on = None
+            if (
+                step is not None
+                and 0 < shutter.paused_at_ns <= step.start_ns
+                and plan.request.seconds is None
+            ):
+                window.began_paused(step.start_ns)
+
+    def _tick(self) -> None:
+        shutter, order, step = self.shutter, self.agenda.order, self.clock.open
+        window = shutter.window
+        if order is not None:
+            is_watching = window is not None and window.plan is order and not window.pauses.blind_since_ns
+            self.agenda.expire(in_a_wanted_step=is_watching and step is not None)
+            if order.ended_by not in (None, "steps"):
+                self.close_ended()
+            is_late = order.began_at is None and time.monotonic() > order.made_at + _STEP_GRACE_SECONDS
+            if order.request.seconds is not None and is_late and order.ended_by is None:
+                self._begin_without_a_step(order)
+            self._retire()
+        if self.store.is_stale and (self.store.is_written or self.clock.finished):
+            shutter.save_manifest()
+
+    def _begin_without_a_step(self, order: Plan) -> None:
+        main = threading.main_thread().ident
+        if self.clock.open is None or self.clock.open.thread == main:
+            order.first_step, self._opens_on = 0, main
+            self.shutter.close_soon("steps")
+            self.shutter.watchdog.nudge(wake=True)
 
     def _open_warm_up(self) -> None:
         # Not on a passing thread: if that then idled, the window could never be closed.
         if (
             self.state is State.WAITING
             and self.clock.finished == 0
+            and self.agenda.standing.ended_by is None
             and threading.get_ident() == self._home_thread
         ):
-            self._open(State.WARM_UP)
+            self.shutter.open(self.agenda.standing, State.WARM_UP)
 
     def _close_warm_up(self) -> None:
         if self.state is State.WARM_UP:
-            self._close_soon("renew" if self.clock.source is Source.NONE else "steps")
-
-    def _close_soon(self, reason: str) -> None:
-        assert self._window is not None
-        if self._window.is_on_this_thread and self._window.can_stop():
-            self._close(reason)
-        elif reason not in self._window.context.due:
-            self._window.context.due.append(reason)
-
-    def _close(self, reason: str) -> None:
-        window, self._window = self._window, None
-        assert window is not None
-        warm_up, busy_ns = self.state is State.WARM_UP, window.busy_ns()
-        if reason in ("budget", "other profiler") and not warm_up:
-            self._plan.give_up(self._stage)
-        if reason == "budget":
-            window.note("budget-reached", window.budget_used(self._request)[1])
-        elif reason == "other profiler":
-            window.note("other-profiler-active")
-        try:
-            window.stop(at_last_step=reason == "steps")
-            if not self._frameworks.is_helper_process():
-                keep(self.store, window, warm_up=warm_up, reason=reason, busy_ns=busy_ns)
-        except OSError as error:
-            self.store.note("profiler-fault", f"a window could not be saved: {describe(error)}")
-        finally:
-            self._enter(State.WAITING if warm_up else State.DONE)
-            if self._frameworks.is_helper_process():
-                self._withdraw()
-            else:
-                self._save_manifest()
-
-    def _save_manifest(self) -> None:
-        manifest = self.store.manifest
-        manifest.step_source = self.clock.source.name.lower() if self.clock.source else None
-        manifest.steps_seen = self.clock.finished
-        self.store.save()
-
-    def _withdraw(self) -> None:
-        self._enter(State.STOPPED)
-        self.store.erase()
+            self.shutter.close_soon("renew" if self.clock.source is Source.NONE else "steps")
 
     def _close_for_swap(self) -> None:
-        if self._window is not None and self._window.has("torch"):
+        if self.shutter.window is not None and self.shutter.window.has("torch"):
             self.store.note("window-cut")
-            self._close_soon("swap")
+            self.shutter.close_soon("swap")
 
-    def _give_way(self) -> None:
-        if self._window is not None and self._window.is_on_this_thread:
-            self._close("other profiler")
-
-    def _call_window_home(self, reason: str) -> None:
-        """Asks the window's own thread, if it is another one, to close it. Waits a little for that."""
-        window = self._window
-        if window is None or window.is_on_this_thread:
-            return
-        window.context.due.append(reason)
-        if window.owner == threading.main_thread().ident:
-            self._watchdog.nudge(wake=True)
-        deadline = time.monotonic() + _HAND_OVER_SECONDS
-        while self._window is window and time.monotonic() < deadline:
-            time.sleep(0.001)
-
-    def _poll(self) -> None:
-        window = self._window
-        if window is None or not window.record.start_ns:
-            return
-        window.threads.sample()
-        if not window.context.due:
-            if self._frameworks.is_helper_process():
-                window.context.due.append("helper")
-            elif window.budget_used(self._request)[0] >= 1:
-                window.context.due.append("budget")
-        if window.context.due and window.owner == threading.main_thread().ident:
-            self._watchdog.nudge()
-
-    def _close_if_due(self) -> None:
-        self._run(self._close_due_window, wait=False)
-
-    def _close_due_window(self) -> None:
-        window = self._window
-        if window is None:
-            if self.state is State.DONE and on_main_thread():
-                self._watchdog.disarm()
-        elif window.context.due and window.is_on_this_thread and window.can_stop():
-            reason = window.context.due[0]
-            self._close(reason)
-            if reason == "renew":
-                self._open_warm_up()
-
-    def _on_thread_exit(self) -> None:
-        if self._window is not None and self._window.is_on_this_thread:
-            self._run(self._end_with_thread)
+    def _close_own_window(self, reason: str) -> None:
+        if self.shutter.window is not None and self.shutter.window.is_on_this_thread:
+            self.shutter.close(reason)
+            self._retire()
 
     def _end_with_thread(self) -> None:
         if self.clock.source is Source.MODULE:
             self._end_step(time.perf_counter_ns())
-        if self._window is not None:
-            self._close("end")
-
-    @uncompiled
-    def _on_sigterm(self) -> None:
-        self._sigterm_waits = self.is_acting
-        if not self._sigterm_waits:
-            try:
-                self.stop("SIGTERM")
-            finally:
-                die_of_sigterm()
+        self._close_own_window("end")

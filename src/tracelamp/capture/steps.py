@@ -1,8 +1,10 @@
 """The step clock: numbers steps, and decides whose word on them counts."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 from tracelamp.common.runfolder import StepRecord
+from tracelamp.common.stages import Label
 
 
 class Source(IntEnum):
@@ -10,11 +12,12 @@ class Source(IntEnum):
 
     NONE = 0
     MODULE = 1
-    WEIGHTS = 2
-    JIT = 3
-    OPTIMIZER = 4
-    FRAMEWORK = 5
-    EXPLICIT = 6
+    GENERATION = 2  # Below training's, since a training job may sample text now and then.
+    WEIGHTS = 3
+    JIT = 4
+    OPTIMIZER = 5
+    FRAMEWORK = 6
+    EXPLICIT = 7
 
     @property
     def marks_updates(self) -> bool:
@@ -22,24 +25,26 @@ class Source(IntEnum):
         return self in (Source.WEIGHTS, Source.JIT, Source.OPTIMIZER)
 
 
+class OpenStep(NamedTuple):
+    start_ns: int
+    label: Label
+    thread: int
+
+
 class StepClock:
     def __init__(self) -> None:
         self.source = Source.NONE
         self.finished = 0
-        self._open: tuple[int, str | None] | None = None
+        self.open: OpenStep | None = None
+        self.last: StepRecord | None = None
 
     def restart(self, source: Source) -> None:
-        self.source, self.finished, self._open = source, 0, None
-
-    def begin(self, now_ns: int, stage: str | None) -> None:
-        self._open = (now_ns, stage)
+        self.source, self.finished, self.open, self.last = source, 0, None, None
 
     def cancel(self) -> None:
-        self._open = None
+        self.open = None
 
-    def end(self, now_ns: int) -> StepRecord | None:
-        if self._open is None:
-            return None
-        (start_ns, stage), self._open = self._open, None
+    def end(self, step: OpenStep, now_ns: int) -> StepRecord:
+        self.open, self.last = None, StepRecord(self.finished, step.start_ns, now_ns, *step.label)
         self.finished += 1
-        return StepRecord(self.finished - 1, start_ns, now_ns, stage)
+        return self.last

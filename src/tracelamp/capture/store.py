@@ -5,11 +5,13 @@ import shutil
 import socket
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from tracelamp._version import __version__
 from tracelamp.capture.request import Request
+from tracelamp.capture.steplog import StepLog
 from tracelamp.common import runfolder
 from tracelamp.common.runfolder import Compilations, Manifest, Note, WindowEntry
 from tracelamp.common.text import encodable
@@ -44,17 +46,21 @@ def distributed_rank() -> tuple[int | None, int | None]:
 
 class Store:
     def __init__(self, run_folder: Path, request: Request) -> None:
-        self.run_folder = run_folder
+        self.run_folder, self.request = run_folder, request
         self.manifest = Manifest(
             runfolder.FORMAT, __version__, socket.gethostname(), os.getpid(), time.time_ns(), asdict(request)
         )
         self.manifest.parent_pid = os.getppid()
+        self.log = StepLog(self.manifest.stages)
+        self.is_stale = False  # The manifest has changed in a way that is worth writing.
         self._folder: Path | None = None
         self._windows_made = 0
         self._complained = False
 
     def note(self, code: str, detail: str = "") -> None:
+        known = len(self.manifest.findings)
         add_note(self.manifest.findings, code, detail)
+        self.is_stale |= len(self.manifest.findings) > known
 
     def count_compilation(self, function: str, duration_ns: int, step: int) -> None:
         known = self.manifest.compilations
@@ -71,14 +77,25 @@ class Store:
             self.manifest.rank, self.manifest.world_size = rank, world_size
         try:
             runfolder.write_record(self._own_folder() / runfolder.MANIFEST, self.manifest)
+            self.is_stale = False
         except OSError as error:
+            self.is_stale = True
             if not self._complained and sys.stderr is not None:
                 self._complained = True
                 print(
                     f"tracelamp: cannot write to {self.run_folder} ({error.strerror}). The job goes on, "
-                    "with no profile. Choose another folder or free some space.",
+                    "with no profile for now. Choose another folder or free some space.",
                     file=sys.stderr,
                 )
+
+    def flush_log(self) -> None:
+        if self._folder is not None and self.log.has_unwritten:
+            with suppress(OSError):  # The manifest says so, or fails too and prints it.
+                self.log.flush(self._folder / runfolder.STEP_LOG)
+
+    @property
+    def folder(self) -> Path | None:
+        return self._folder
 
     @property
     def is_written(self) -> bool:

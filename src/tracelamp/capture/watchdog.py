@@ -46,18 +46,24 @@ class Watchdog:
         self._sigterm_handler = _LooksLikeDefault(signal.SIG_DFL)
         self._sigterm_handler.action = self._on_sigterm
 
+    def take_nudge_signal(self) -> None:
+        if _NUDGE and on_main_thread() and signal.getsignal(_NUDGE) is signal.SIG_DFL:
+            signal.signal(_NUDGE, self._on_nudge)
+
+    @property
+    def can_nudge(self) -> bool:
+        return _NUDGE is not None and signal.getsignal(_NUDGE) == self._on_nudge
+
     def arm(self) -> None:
         if self._sockets is not None:
             return
         self._sockets = reader, writer = socket.socketpair()
         writer.setblocking(False)
         reader.settimeout(_POLL_SECONDS)
-        if on_main_thread():
-            if _NUDGE and signal.getsignal(_NUDGE) is signal.SIG_DFL:
-                signal.signal(_NUDGE, self._on_nudge)
-            if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-                _signal.signal(signal.SIGTERM, self._sigterm_handler)
-                self._listen_for_signals(writer.fileno())
+        self.take_nudge_signal()
+        if on_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            _signal.signal(signal.SIGTERM, self._sigterm_handler)
+            self._listen_for_signals(writer.fileno())
         # Not a threading.Thread, which the job would see and perhaps try to join.
         _thread.start_new_thread(self._watch, (reader, writer))
 
@@ -79,7 +85,7 @@ class Watchdog:
 
     def nudge(self, *, wake: bool = False) -> None:
         """Has the main thread call `nudged` at its next bytecode; `wake` also interrupts a wait."""
-        if _NUDGE and signal.getsignal(_NUDGE) == self._on_nudge:
+        if _NUDGE and self.can_nudge:
             main = threading.main_thread().ident
             if wake and main is not None:
                 signal.pthread_kill(main, _NUDGE)
@@ -87,7 +93,7 @@ class Watchdog:
                 _thread.interrupt_main(_NUDGE)
 
     def release_nudge_signal(self) -> None:
-        if _NUDGE and on_main_thread() and signal.getsignal(_NUDGE) == self._on_nudge:
+        if _NUDGE and on_main_thread() and self.can_nudge:
             signal.signal(_NUDGE, signal.SIG_DFL)
 
     def _listen_for_signals(self, fd: int) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tracelamp.capture import spans
 from tracelamp.capture.backends.base import Backend, WindowContext
-from tracelamp.capture.request import Request
+from tracelamp.capture.pauses import Activities, Pauses
+from tracelamp.capture.plan import Plan
 from tracelamp.capture.store import add_note, describe
 from tracelamp.capture.threads import ThreadWatch
 from tracelamp.common import runfolder
@@ -20,10 +21,15 @@ _MOST_EXEMPT_NS = 600 * 10**9
 
 
 class Window:
-    def __init__(self, backends: list[Backend], *, warm_up: bool, close_if_due: Callable[[], None]) -> None:
+    def __init__(
+        self, backends: list[Backend], plan: Plan, *, warm_up: bool, attend: Callable[[], None]
+    ) -> None:
+        self.plan = plan
         self.owner = threading.get_ident()
         self.record = WindowRecord(threading.get_native_id(), 0, 0, time.time_ns() - time.perf_counter_ns())
-        self.context = WindowContext(warm_up, self.note, [], close_if_due)
+        self.context = WindowContext(warm_up, self.note, [], attend)
+        self.pauses = Pauses(self.record.pauses, self._containing)
+        self.start_wait_ns = 0
         self._waiting = backends
         self._backends: list[Backend] = []
         self._spans = spans.start_log()
@@ -40,25 +46,40 @@ class Window:
         add_note(self.record.findings, code, detail)
 
     def start(self) -> None:
+        began_ns = time.perf_counter_ns()
         for backend in self._waiting:
-            with self._containing(backend, "start"):
+            with self._containing(backend, "start", abandon=True):
                 if backend.start(self.context):
                     self._backends.append(backend)
         self.record.start_ns = time.perf_counter_ns()
+        self.start_wait_ns = self.record.start_ns - began_ns
+
+    def pause(self, wanted: Activities, asked: Activities, *, may_switch: bool) -> bool:
+        """Pauses these activities and no others. False if it must be called again, at a safe point."""
+        is_safe = self.is_on_this_thread and self.can_stop()
+        self.pauses.follow(self._backends, wanted, asked, is_safe=is_safe, may_switch=may_switch)
+        return is_safe or not may_switch
+
+    def began_paused(self, since_ns: int) -> None:
+        """Reaches back to the start of a step in the middle of which a pause has ended."""
+        self.pauses.add_earlier(since_ns, self.record.start_ns)
+        self.record.start_ns = since_ns
 
     def add_step(self, step: StepRecord) -> bool:
-        """Keeps a step if it began inside the window."""
-        inside = step.start_ns >= self.record.start_ns
+        """Keeps a step if it began inside the window, and was not paused throughout."""
+        blind_since_ns = self.pauses.blind_since_ns
+        inside = step.start_ns >= self.record.start_ns and (blind_since_ns or step.end_ns) > step.start_ns
         self.record.steps += [step] if inside else []
         return inside
 
     def busy_ns(self) -> int:
-        """How long it has been open, less imports and compilation."""
+        """How long it has been open, less imports, compilation and pauses."""
         exempt = min(sum(backend.exempt_ns() for backend in self._backends), _MOST_EXEMPT_NS)
-        return time.perf_counter_ns() - self.record.start_ns - exempt
+        return time.perf_counter_ns() - self.record.start_ns - exempt - self.pauses.blind_ns()
 
-    def budget_used(self, request: Request) -> tuple[float, str]:
+    def budget_used(self) -> tuple[float, str]:
         """The share used of whichever budget is nearer its end, and that budget in words."""
+        request = self.plan.request
         size = sum(backend.estimated_bytes() for backend in self._backends)
         return max(
             (self.busy_ns() / 1e9 / request.max_seconds, f"{request.max_seconds:g} s"),
@@ -72,6 +93,9 @@ class Window:
         record = self.record
         record.end_ns = record.steps[-1].end_ns if at_last_step and record.steps else time.perf_counter_ns()
         spans.finish_log(self._spans, record.end_ns)
+        self.pauses.finish(record.end_ns)
+        for method in self.pauses.methods:
+            self.note("paused", method)
         for missed in self.threads.finish(record.end_ns - record.start_ns):
             self.note("other-thread-missed", missed)
         running, self._backends = self._backends, []
@@ -79,7 +103,7 @@ class Window:
             if not (self.is_on_this_thread or backend.stops_from_any_thread):
                 self.note("window-lost", f"{backend.name}'s part can only be stopped by its own thread")
                 continue
-            with self._containing(backend, "stop"):
+            with self._containing(backend, "stop", abandon=True):
                 backend.stop()
                 self._backends.append(backend)
 
@@ -105,8 +129,11 @@ class Window:
                 backend.leave_in_forked_child()
 
     @contextmanager
-    def _containing(self, backend: Backend, action: str) -> Iterator[None]:
+    def _containing(self, backend: Backend, action: str, *, abandon: bool = False) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self.note("profiler-fault", f"{backend.name} could not {action}: {describe(error)}")
+            if abandon:
+                with self._containing(backend, "be abandoned"):
+                    backend.abandon()

@@ -8,12 +8,21 @@ from typing import Annotated
 import typer
 
 from tracelamp._version import __version__
-from tracelamp.cli import capture, check, export, options, report, run, sql, top
+from tracelamp.cli import capture, check, ctl, doctor, export, options, report, run, sql, top
 from tracelamp.common.errors import TracelampError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-for verb in (report.report, top.top, export.export, check.check, sql.sql, capture.capture):
+for verb in (
+    report.report,
+    top.top,
+    export.export,
+    check.check,
+    sql.sql,
+    capture.capture,
+    ctl.ctl,
+    doctor.doctor,
+):
     app.command()(verb)
 
 

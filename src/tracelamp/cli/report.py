@@ -28,7 +28,7 @@ def report(
         from tracelamp.render.as_json import report as report_json
 
         options.print_json(report_json(summarise(view)))
-    view.require_work()
+    view.require_something()
     if not as_json:
         from tracelamp.render.terminal import Terminal
 

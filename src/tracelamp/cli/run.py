@@ -1,48 +1,54 @@
-import itertools
 import json
 import os
-import shlex
 import shutil
-import socket
 import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import Annotated
 
 import typer
 
-from tracelamp.cli import options
-from tracelamp.cli.report import TERMINAL_ROWS
+from tracelamp.cli import options, recording
+from tracelamp.cli.recording import quoted
 from tracelamp.common import runfolder
-from tracelamp.common.errors import OutputError, UsageError
+from tracelamp.common.errors import UsageError
 
-if TYPE_CHECKING:
-    from tracelamp.analysis.view import View
-
-_RUNS = Path("tracelamp-runs")
 _ANNOUNCE_AFTER_SECONDS = 1.0
-
-Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="DIR", help=f"Default: a new folder in {_RUNS}/.")
-]
 
 
 def run(
     program: Annotated[list[str], typer.Argument(metavar="SCRIPT... | -m MODULE... | -- COMMAND...")],
-    output: Output = None,
+    output: recording.Output = None,
     module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
     skip: Annotated[
-        int | None, typer.Option(metavar="N", help="Steps to let pass first. Default: 3.")
+        int | None,
+        typer.Option(metavar="N", help="Steps to let pass first. Default: 3, or 0 with --by-stage."),
     ] = None,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="Steps to record. Default: up to 5.")] = None,
-    max_seconds: Annotated[
-        float | None, typer.Option(metavar="S", help="Time budget. Default: 20, or 300 with --steps.")
+    steps: recording.Steps = None,
+    by_stage: recording.ByStage = False,
+    stages: recording.Stages = None,
+    min_batch: recording.MinBatch = None,
+    memory: recording.Memory = False,
+    standby: Annotated[
+        bool, typer.Option("--standby", help="Record nothing until tracelamp capture asks.")
+    ] = False,
+    every: Annotated[int | None, typer.Option(metavar="N", help="Record again every N steps.")] = None,
+    on_slow: Annotated[
+        str | None, typer.Option(metavar="3x", help="Name the line of a step this much slower than usual.")
     ] = None,
-    max_mb: Annotated[
-        float | None, typer.Option(metavar="MB", help="Size budget. Default: 256, or 1024 with --steps.")
+    cool_down: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds between --on-slow windows. Default: 60.")
     ] = None,
+    keep: Annotated[
+        int | None, typer.Option(metavar="N", help="Windows to keep of each trigger. Default: 3.")
+    ] = None,
+    keep_mb: Annotated[
+        float | None, typer.Option(metavar="MB", help="Disk for those windows. Default: 2048.")
+    ] = None,
+    max_seconds: recording.MaxSeconds = None,
+    max_mb: recording.MaxMb = None,
     xla_port: Annotated[
         int | None,
         typer.Option(metavar="PORT", help="Start XLA's profiler server, which listens on every interface."),
@@ -52,10 +58,28 @@ def run(
     """Record an unchanged program and its child processes, and print a summary."""
     from tracelamp.capture.request import Request
     from tracelamp.cli import launcher
+    from tracelamp.remote.job import forget_dead_processes
 
-    request = Request.checked(skip, steps, max_seconds, max_mb, whole_block=False, xla_port=xla_port)
+    request = Request.checked(
+        whole_block=False,
+        skip=skip,
+        steps=steps,
+        by_stage=by_stage,
+        stages=stages,
+        min_batch=min_batch,
+        memory=memory,
+        standby=standby,
+        every=every,
+        on_slow=on_slow,
+        cool_down=cool_down,
+        keep=keep,
+        keep_mb=keep_mb,
+        max_seconds=max_seconds,
+        max_mb=max_mb,
+        xla_port=xla_port,
+    )
     command = _command(program, module)
-    folder = new_run_folder(output, program[0])
+    folder = recording.new_run_folder(output, program[0])
     boot = str(Path(__file__).parent.parent / "capture" / "boot")
     environment = {
         **os.environ,
@@ -64,9 +88,12 @@ def run(
             {"folder": str(folder.absolute()), "request": asdict(request)}
         ),
     }
+    if standby:
+        options.say(f"in standby. Record with: tracelamp capture {quoted(folder)}")
     status = launcher.supervise(command, environment, _Announcer(folder).poll)
     try:
-        _summarise_run(folder)
+        forget_dead_processes()
+        _summarise_run(folder, standby)
     except Exception as error:
         if options.debugging:
             raise
@@ -98,33 +125,6 @@ def _may_be_python(path: Path) -> bool:
     return False
 
 
-def new_run_folder(chosen: Path | None, program: str) -> Path:
-    try:
-        if chosen is None:
-            stem = f"{Path(program).name.removesuffix('.py')}-{time.strftime('%Y%m%d-%H%M%S')}".lstrip("-.")
-            for attempt in itertools.count(1):
-                with suppress(FileExistsError):
-                    chosen = _RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
-                    chosen.mkdir(parents=True)
-                    break
-        assert chosen is not None
-        chosen.mkdir(parents=True, exist_ok=True)
-        if not os.access(chosen, os.W_OK):
-            raise PermissionError(0, "it is not writable")
-    except OSError as error:
-        raise OutputError(
-            f"Cannot use {chosen} for the run: {error.strerror}. Give another with -o."
-        ) from error
-    # The launchers of one job on several hosts share a folder, so other hosts' live processes may be in it.
-    manifests = runfolder.peek_manifests(chosen).values()
-    used = any(found.get("host") == socket.gethostname() or found.get("ended_ns") for found in manifests)
-    if used or (chosen / runfolder.REPORT_PAGE).exists() or any(chosen.glob("*.xplane.pb")):
-        raise UsageError(
-            f"{chosen} already holds a run, and runs are never overwritten. Give a new folder with -o."
-        )
-    return chosen
-
-
 class _Announcer:
     """Says where a finished window is, once it is clear that the job goes on."""
 
@@ -139,7 +139,7 @@ class _Announcer:
         if self._due is None:
             manifests = runfolder.peek_manifests(self._folder).values()
             finished = any(
-                not window["warm_up"] or window["ended_by"] == "budget"
+                (not window["warm_up"] or window["ended_by"] == "budget") and not window["capture"]
                 for found in manifests
                 for window in found["windows"]
             )
@@ -148,12 +148,13 @@ class _Announcer:
         elif time.monotonic() > self._due:
             self._done = True
             options.say(
-                f"a window is recorded, and the job goes on. Read it now: tracelamp report {_quoted(self._folder)}"
+                f"a window is recorded, and the job goes on. Read it now: tracelamp report {quoted(self._folder)}"
             )
 
 
-def _summarise_run(folder: Path) -> None:
-    if not runfolder.peek_manifests(folder):
+def _summarise_run(folder: Path, standby: bool) -> None:
+    manifests = runfolder.peek_manifests(folder).values()
+    if not manifests:
         with suppress(OSError):
             folder.rmdir()
         options.say(
@@ -161,23 +162,7 @@ def _summarise_run(folder: Path) -> None:
             "PYTHONPATH, which python -I, -E and -S ignore, and which sudo, ssh and containers drop."
         )
         return
-    summarise(options.read([str(folder)]), folder, sys.stderr)
-
-
-def summarise(view: "View", folder: Path, out: TextIO) -> None:
-    from tracelamp.analysis.report import report
-    from tracelamp.render.exports import write_page
-    from tracelamp.render.terminal import Terminal
-
-    view.require_work()
-    print(file=sys.stderr)
-    Terminal(out).report(report(view, TERMINAL_ROWS))
-    write_page(view, folder / runfolder.REPORT_PAGE)
-    print(file=sys.stderr)
-    options.say(
-        f"wrote {folder / runfolder.REPORT_PAGE}\nFor more: tracelamp top {_quoted(folder)} --by line,op"
-    )
-
-
-def _quoted(folder: Path) -> str:
-    return shlex.quote(str(folder))
+    if standby and not any(found["windows"] or found["steps_seen"] for found in manifests):
+        options.say("the job ended in standby. No step was seen, and no capture asked for.")
+        return
+    recording.summarise(options.read([str(folder)]), folder, sys.stderr)

@@ -103,8 +103,44 @@ _RECORDING = {
     "bad-label": Entry(
         "warning",
         "labels",
-        "A step or span was given a label that is not text. It counts as unlabelled.",
-        "Pass a string, an enum member or None.",
+        "A step or span was given a label of the wrong type. That label is left out.",
+        "Pass a string, an enum member or None as a name, and a whole number as a count.",
+    ),
+    "paused": Entry(
+        "info",
+        "pauses",
+        "Recording was paused. What ran then is left out, and that time is neither idle nor in a step's time.",
+        "None needed. A masked collector ran on, so it still cost time and space.",
+    ),
+    "unknown-activity": Entry(
+        "warning",
+        "calls",
+        "pause() or resume() was given a name that is no activity, and ignored it.",
+        "Pass ops, device, python or memory, or nothing for all.",
+    ),
+    "control-unavailable": Entry(
+        "warning",
+        "processes",
+        "The control socket could not be made, so tracelamp capture and ctl could not reach the job by it.",
+        "Make /tmp writable for the job.",
+    ),
+    "slow-step": Entry(
+        "warning",
+        "steps",
+        "Some steps took far longer than usual.",
+        "See the line named for each. The window after it shows the next steps in full.",
+    ),
+    "windows-rotated": Entry(
+        "info",
+        "windows",
+        "Older windows of --every or --on-slow were deleted, to keep to the budget.",
+        "Raise --keep or --keep-mb to keep more.",
+    ),
+    "no-window": Entry(
+        "info",
+        "processes",
+        "A process was in standby and recorded no window, so only its step times are known.",
+        "Ask for one while the job runs, with tracelamp capture.",
     ),
     "clock-uncertain": Entry(
         "warning",

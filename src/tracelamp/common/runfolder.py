@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -13,14 +14,21 @@ MANIFEST = "manifest.json"
 WINDOW_RECORD = "window.json"
 TORCH_TRACE = "torch.trace.json"
 LINE_LOG = "lines.bin"
+STEP_LOG = "steps.bin"
 REPORT_PAGE = "report.html"
 CLOCK_MARK = "tracelamp::clock"
 
 # The line log is pairs of little-endian int64, (time, token). With place = code << LINE_BITS | line,
-# `place` moves to a line, `-place` enters a frame and LEAVE ends one. Code 0 stands for module calls,
-# whose "line" is the module's number.
+# `place` moves to a line, `-place` enters a frame, LEAVE ends one and LEAVE_ALL every one. Code 0 stands
+# for module calls, whose "line" is the module's number.
 LINE_BITS = 24
-LEAVE = 0
+LEAVE, LEAVE_ALL = 0, 1
+
+# A record of the step log sums one or more steps of a stage. `stage` indexes the manifest's `stages`.
+STEP_FIELDS = ("step", "count", "time_ns", "longest_ns", "data_wait_ns", "stage", "recorded")
+STEP_RECORD = struct.Struct(f"<{len(STEP_FIELDS)}q")
+
+ACTIVITIES = ("ops", "device", "python", "memory")
 
 # What `tracelamp run` asks of the processes it starts, as JSON.
 REQUEST_VARIABLE = "TRACELAMP_REQUEST"
@@ -41,6 +49,16 @@ class StepRecord:
     start_ns: int
     end_ns: int
     stage: str | None = None
+    batch_size: int | None = None
+    tokens: int | None = None
+
+
+@dataclass
+class PauseRecord:
+    activity: str
+    start_ns: int
+    end_ns: int
+    asked: bool  # By the user. Other pauses pass over the steps that a request does not want.
 
 
 @dataclass
@@ -61,6 +79,7 @@ class WindowRecord:
     epoch_offset_ns: int
     steps: list[StepRecord] = field(default_factory=list)
     spans: list[SpanRecord] = field(default_factory=list)
+    pauses: list[PauseRecord] = field(default_factory=list)
     backends: dict[str, dict[str, Any]] = field(default_factory=dict)
     findings: list[Note] = field(default_factory=list)
 
@@ -71,6 +90,31 @@ class WindowEntry:
     warm_up: bool
     ended_by: str
     steps: list[int] = field(default_factory=list)
+    trigger: str = "start"  # Or capture, every, slow.
+    capture: str = ""
+    size_bytes: int = 0
+    # How long the job waited for the window to open, and to close.
+    start_wait_ns: int = 0
+    stop_wait_ns: int = 0
+
+
+@dataclass
+class SampledLine:
+    line: str
+    function: str
+    source: str
+    time_ns: int
+    stack: list[str]  # Outermost first.
+
+
+@dataclass
+class SlowStep:
+    step: int
+    stage: str | None
+    duration_ns: int
+    usual_ns: int
+    gc_ns: int
+    lines: list[SampledLine]  # Where it was once it had run late, the longest first.
 
 
 @dataclass
@@ -98,6 +142,9 @@ class Manifest:
     world_size: int | None = None
     step_source: str | None = None
     steps_seen: int = 0
+    stages: list[str] = field(default_factory=list)
+    slow_steps: list[SlowStep] = field(default_factory=list)
+    slow_step_count: int = 0
     compilations: dict[str, Compilations] = field(default_factory=dict)
     windows: list[WindowEntry] = field(default_factory=list)
     findings: list[Note] = field(default_factory=list)

@@ -4,15 +4,19 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from tracelamp.common.errors import InputError, NotATraceError, NothingToShowError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
+from tracelamp.common.runfolder import STEP_LOG
 from tracelamp.common.text import encodable
 from tracelamp.loading import cache, ranks
 from tracelamp.loading.sources import Found, OwnProcess, Source, discover
+from tracelamp.model.history import History
 from tracelamp.model.owned import Owned, Recording
 from tracelamp.model.trace import Compilation, Kind
+from tracelamp.readers.records import read_step_log
 
 # Called with the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -41,7 +45,8 @@ def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = No
     working, findings = _working_processes(found.processes, own)
     parts = foreign + [part for process in working for part in own[process.folder]]
     findings += [finding for process in working for finding in process.findings()]
-    if not parts:
+    logs = {process.folder: read_step_log(process.folder) for process in working}
+    if not parts and not any(map(len, logs.values())):
         raise _nothing_read(paths, found, skipped, findings)
     if skipped:
         findings.append(
@@ -51,13 +56,21 @@ def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = No
         Finding("file-unreadable", 1, encodable(f"{path}: {error}")) for path, error in found.unreadable
     ]
     promised = max((at.manifest.world_size or 0 for at in working if at.with_its_run), default=0)
-    recording = Recording(parts, findings + ranks.number(parts, promised))
+    in_standby = {at.manifest.rank for at in working if at.is_in_standby and at.manifest.rank is not None}
+    recording = Recording(parts, findings + ranks.number(parts, promised, in_standby))
+    taken = {part.rank for part in parts}
+    unused = (rank for rank in count(promised) if rank not in taken)
     for process in working:
-        counted = [
-            Compilation(name, at.times, at.duration_ns) for name, at in process.manifest.compilations.items()
-        ]
-        if counted and own[process.folder]:
-            recording.compilations.setdefault(own[process.folder][0].rank, []).extend(counted)
+        manifest, windows = process.manifest, own[process.folder]
+        rank = windows[0].rank if windows else next(unused) if manifest.rank is None else manifest.rank
+        counted = [Compilation(name, at.times, at.duration_ns) for name, at in manifest.compilations.items()]
+        if counted:
+            recording.compilations.setdefault(rank, []).extend(counted)
+        if len(log := logs[process.folder]):
+            recording.histories.append(
+                History(rank, log, manifest.stages, manifest.windows, manifest.slow_steps)
+            )
+    recording.histories.sort(key=lambda history: history.rank)
     return recording
 
 
@@ -97,7 +110,9 @@ def _working_processes(
     def standing(process: OwnProcess) -> int:
         manifest = process.manifest
         has_ops = any((part.trace.spans.kind == Kind.OP).any() for part in parts[process.folder])
-        has_steps = manifest.steps_seen or manifest.state == "recording"
+        has_steps = (
+            manifest.steps_seen or manifest.state == "recording" or (process.folder / STEP_LOG).exists()
+        )
         if (has_steps and manifest.step_source != "module") or (
             manifest.rank is not None and (has_ops or has_steps)
         ):

@@ -8,7 +8,7 @@ from tracelamp.common.text import natural
 from tracelamp.model.owned import Owned
 
 
-def number(parts: list[Owned], promised_world: int) -> list[Finding]:
+def number(parts: list[Owned], promised_world: int, in_standby: set[int]) -> list[Finding]:
     """Sets each part's rank and window, and sorts them. `promised_world` is from our manifests."""
     processes = _by_process(parts)
     taken: set[int] = set()
@@ -29,6 +29,7 @@ def number(parts: list[Owned], promised_world: int) -> list[Finding]:
     parts.sort(key=lambda part: (part.rank, part.window))
 
     findings = [Finding("rank-duplicate", len(duplicates), some_of(duplicates))] if duplicates else []
+    taken |= in_standby
     missing = world - sum(rank < world for rank in taken)
     if missing:
         code = "rank-lost" if any(rank not in taken for rank in range(promised_world)) else "rank-missing"

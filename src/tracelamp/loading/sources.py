@@ -12,7 +12,7 @@ from tracelamp.common import runfolder
 from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import Manifest
-from tracelamp.common.text import plural
+from tracelamp.common.text import duration, plural
 from tracelamp.model.trace import Process
 from tracelamp.readers.records import findings_from, read_record
 
@@ -44,6 +44,16 @@ class OwnProcess:
             pass
         return True
 
+    @property
+    def is_in_standby(self) -> bool:
+        """It has no window because none was asked of it."""
+        manifest = self.manifest
+        return (
+            bool(manifest.request.get("standby"))
+            and not manifest.windows
+            and manifest.state not in _OPEN_STATES
+        )
+
     def findings(self) -> list[Finding]:
         manifest = self.manifest
         found = findings_from(manifest.findings)
@@ -51,17 +61,25 @@ class OwnProcess:
         if again:
             detail = some_of(f"{name} \u00d7{times}" for name, times in Counter(again).most_common())
             found.append(Finding("recompiled", sum(again.values()), detail))
+        if manifest.slow_steps:
+            worst = manifest.slow_steps[0]
+            detail = f"step {worst.step} took {duration(worst.duration_ns)}"
+            where = f", at {worst.lines[0].line}" if worst.lines else ""
+            found.append(Finding("slow-step", manifest.slow_step_count, detail + where))
+        if self.is_in_standby:
+            found.append(Finding("no-window"))
         if self.is_running:
-            return [*found, Finding("job-running")] if manifest.state != "done" else found
+            return [*found, Finding("job-running")] if manifest.state != "standby" else found
         if manifest.state in _OPEN_STATES:
             found.append(Finding("window-lost", 1, f"process {manifest.pid} died while recording"))
-        recorded = sum(len(entry.steps) for entry in manifest.windows if not entry.warm_up)
+        first = [entry for entry in manifest.windows if entry.trigger == "start" and not entry.warm_up]
+        recorded = sum(len(entry.steps) for entry in first)
         asked, skip = manifest.request.get("steps"), manifest.request.get("skip")
         if manifest.steps_seen and manifest.windows and all(entry.warm_up for entry in manifest.windows):
             found.append(
                 Finding("warm-up-only", 1, f"{plural(manifest.steps_seen, 'step')} seen, {skip} to skip")
             )
-        elif asked and 0 < recorded < asked and manifest.windows[-1].ended_by not in ("steps", "budget"):
+        elif asked and 0 < recorded < asked and first[-1].ended_by not in ("steps", "budget"):
             found.append(Finding("fewer-steps", 1, f"{recorded} of {asked}"))
         return found
 

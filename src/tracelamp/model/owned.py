@@ -5,6 +5,7 @@ from typing import Literal
 
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import Array
+from tracelamp.model.history import History
 from tracelamp.model.stacks import Stacks
 from tracelamp.model.trace import Compilation, Trace
 
@@ -92,3 +93,4 @@ class Recording:
     findings: list[Finding]  # Those that belong to no one trace.
     # By rank, over the whole job, where our recorder counted them. They replace those in its windows.
     compilations: dict[int, list[Compilation]] = field(default_factory=dict)
+    histories: list[History] = field(default_factory=list)

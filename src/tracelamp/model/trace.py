@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import Array
+from tracelamp.model.intervals import Cover
 from tracelamp.model.stacks import Frame, Stacks
 
 
@@ -48,6 +49,28 @@ class Step(NamedTuple):
     duration: int
     track: int
     stage: str | None = None
+    batch_size: int | None = None
+    tokens: int | None = None
+    paused: int = 0  # How much of `duration` was not recorded.
+
+    @property
+    def time(self) -> int:
+        return self.duration - self.paused
+
+
+class Pause(NamedTuple):
+    activity: str
+    start: int
+    end: int
+
+
+def paused(pauses: list[Pause], activity: str) -> Cover:
+    return Cover.of_pairs((pause.start, pause.end) for pause in pauses if pause.activity == activity)
+
+
+def host_paused(pauses: list[Pause]) -> Cover:
+    """When neither operators nor Python were recorded."""
+    return paused(pauses, "ops") & paused(pauses, "python")
 
 
 class FusedOp(NamedTuple):
@@ -122,4 +145,5 @@ class Trace:
     device_expected: bool = False
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -10,7 +10,18 @@ from tracelamp.common.findings import Finding
 from tracelamp.common.text import natural
 from tracelamp.model.arrays import NONE, Array, Interner, pick, runs, stable_order
 from tracelamp.model.stacks import StackBuilder
-from tracelamp.model.trace import Compilation, FusedOp, Kind, Process, Spans, Step, Timeline, Trace, Track
+from tracelamp.model.trace import (
+    Compilation,
+    FusedOp,
+    Kind,
+    Pause,
+    Process,
+    Spans,
+    Step,
+    Timeline,
+    Trace,
+    Track,
+)
 from tracelamp.readers import cuda_names, python_frames, torch_names
 
 COLUMNS = {
@@ -53,6 +64,7 @@ class Draft:
     device_expected: bool = False
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
     findings: list[Finding] = field(default_factory=list)
 
@@ -143,6 +155,7 @@ class Draft:
             device_expected=self.device_expected,
             fused_ops=self.fused_ops,
             compilations=self.compilations,
+            pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
             findings=self.findings,
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tracelamp.common.runfolder import LEAVE, LINE_BITS
+from tracelamp.common.runfolder import LEAVE, LEAVE_ALL, LINE_BITS
 from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.stacks import Frame, StackBuilder
 
@@ -48,8 +48,8 @@ def replay(path: Path, entry: LinesEntry, stacks: StackBuilder) -> Replayed:
 
     def advanced(row: int, token: int) -> int:
         parent = stacks.parent[row] if row != NONE and token >= 0 else row
-        if token == LEAVE:
-            return parent
+        if token in (LEAVE, LEAVE_ALL):
+            return parent if token == LEAVE else NONE
         number, line = divmod(abs(token), 1 << LINE_BITS)
         if number == 0:
             return stacks.push(parent, Frame("module", entry.modules[line - 1]))

@@ -15,8 +15,8 @@ from tracelamp.common.runfolder import WindowRecord
 from tracelamp.common.text import duration
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.intervals import union_ns
-from tracelamp.model.trace import Kind, Process, Step, Timeline, Track
-from tracelamp.readers import line_log, registry
+from tracelamp.model.trace import Kind, Pause, Process, Step, Timeline, Track
+from tracelamp.readers import line_log, masking, registry
 from tracelamp.readers.draft import Draft
 from tracelamp.readers.records import findings_from, read_record
 from tracelamp.readers.streams import Progress
@@ -48,7 +48,11 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
     start, end = clock(np.array([record.start_ns, record.end_ns])).tolist()
     for step in record.steps:
         began, ended = clock(np.array([step.start_ns, step.end_ns])).tolist()
-        draft.steps.append(Step(step.step, began, ended - began, track, step.stage))
+        draft.steps.append(
+            Step(step.step, began, ended - began, track, step.stage, step.batch_size, step.tokens)
+        )
+    for pause in record.pauses:
+        draft.pauses.append(Pause(pause.activity, *clock(np.array([pause.start_ns, pause.end_ns])).tolist()))
     starts = clock(np.array([span.start_ns for span in record.spans], np.int64))
     draft.add(
         track=track,
@@ -62,11 +66,13 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
             _add_lines(draft, folder, record.backends["lines"], clock, track, (start, end))
         except (OSError, IndexError, msgspec.ValidationError) as error:
             draft.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.LINE_LOG}: {error}"))
-    end = _end_of_program(draft, track, end)
+    if not any(pause.activity == "python" and pause.end >= end for pause in draft.pauses):
+        end = _end_of_program(draft, track, end)
     draft.steps = [
         step._replace(duration=max(min(step.duration, end - step.start), 0)) for step in draft.steps
     ]
     _clip(draft, track, start, end)
+    masking.mask(draft)
     return draft
 
 

@@ -112,7 +112,7 @@ def export(
 def write_page(view: View, path: Path) -> None:
     from tracelamp.render.page import page
 
-    view.require_work()
+    view.require_something()
     with writing(path, view) as out:
         out.write(page(view).encode())
 

@@ -43,8 +43,7 @@ def page(view: View) -> str:
 <h1>tracelamp report</h1>
 <table>{overview}</table>
 {f"<h2>Findings</h2>{findings}" if findings else ""}
-<h2>Flame graph</h2>
-{svg(flame(view, summary.metric), [])}
+{f"<h2>Flame graph</h2>{svg(flame(view, summary.metric), [])}" if view.parts else ""}
 {tables}
 </html>
 """

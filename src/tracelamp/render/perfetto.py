@@ -7,12 +7,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tracelamp.analysis.view import View
+from tracelamp.common.runfolder import ACTIVITIES
 from tracelamp.model import owned
 from tracelamp.model.arrays import Array, Interner, pick, runs
 from tracelamp.model.nesting import nest
 from tracelamp.model.owned import Owned
 from tracelamp.model.protos import messages
-from tracelamp.model.trace import Kind, is_device_work
+from tracelamp.model.trace import Kind, is_device_work, paused
 from tracelamp.render.lanes import lanes
 
 _perfetto = messages(
@@ -117,6 +118,7 @@ class _PartWriter:
 
     def write(self) -> None:
         self._write_steps()
+        self._write_pauses()
         trace, rows = self._part.trace, np.flatnonzero(self._selected)
         for number, of_track in runs(trace.spans.track[rows]):
             track, on_track = trace.tracks[number], rows[of_track]
@@ -133,21 +135,32 @@ class _PartWriter:
                 self._write_spans(f"{name} marks", on_track[~is_work], may_nest=True)
 
     def _write_steps(self) -> None:
-        steps, writer = self._view.steps(self._part), self._writer
-        start = np.array([step.start for step in steps], np.int64)
-        end = start + np.array([step.duration for step in steps], np.int64)
-        for track, time, at in self._edges("Steps", start, end, may_nest=True):
+        named = [
+            (step.start, step.start + step.duration, f"step {step.number} {step.stage or ''}".rstrip())
+            for step in self._view.steps(self._part)
+        ]
+        self._write_marks("Steps", "step", named)
+
+    def _write_pauses(self) -> None:
+        for activity in ACTIVITIES:
+            cover = paused(self._part.trace.pauses, activity)
+            named = [
+                (start, end, f"{activity} paused") for start, end in zip(cover.start, cover.end, strict=True)
+            ]
+            self._write_marks(f"Paused: {activity}", "pause", named)
+
+    def _write_marks(self, title: str, category: str, named: list[tuple[int, int, str]]) -> None:
+        writer = self._writer
+        start, end = np.array([mark[:2] for mark in named], np.int64).reshape(-1, 2).T
+        for track, time, at in self._edges(title, start, end, may_nest=True):
             if at is None:
                 writer.event(time, type=_END, track=track)
             else:
-                name = writer.intern("names", f"step {steps[at].number} {steps[at].stage or ''}".rstrip())
-                writer.event(
-                    time,
-                    type=_BEGIN,
-                    track=track,
-                    name=name,
-                    categories=[writer.intern("categories", "step")],
+                name, categories = (
+                    writer.intern("names", named[at][2]),
+                    [writer.intern("categories", category)],
                 )
+                writer.event(time, type=_BEGIN, track=track, name=name, categories=categories)
 
     def _write_spans(self, title: str, rows: Array, *, may_nest: bool) -> None:
         spans, writer, names = self._part.trace.spans, self._writer, self._part.trace.names

@@ -56,6 +56,12 @@ class Terminal:
         self._console.print(Text.assemble((word, style), f". Coverage: {wording.coverage(verdict.coverage)}"))
         self.findings(verdict.findings)
 
+    def checkup(self, status: str, subject: str, detail: str) -> None:
+        style = {"ok": "bold green", "failed": "bold red"}.get(status, "dim")
+        self._console.print(
+            Text.assemble((f"{status:<8}", style), f"{subject:<16}", printable(detail)), soft_wrap=True
+        )
+
     def rows(self, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         """Plain and uncut, however wide or long: the user chose these columns."""
         cells = [

@@ -2,14 +2,23 @@
 
 from tracelamp.analysis.compiled import Fusion
 from tracelamp.analysis.report import Report
+from tracelamp.analysis.whole_run import Point
 from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
+from tracelamp.common.runfolder import SlowStep
 from tracelamp.common.text import duration, plural
+
+_BARS = "▁▂▃▄▅▆▇█"
+_SPARK_WIDTH = 56
+_LEAST_TO_DRAW = 12
+_SLOW_STEPS_SHOWN = 2
 
 
 def overview(report: Report) -> list[tuple[str, str]]:
     """Labelled lines that say what was recorded."""
     ranks = report.ranks
+    if not ranks:
+        return whole_run(report)
     who = f"rank {ranks[0].rank}" if len(ranks) == 1 else plural(len(ranks), "rank")
     lines = [("Recorded", f"{duration(report.total_ns)} of {report.metric} time, {who}")]
     if steps := report.steps:
@@ -34,7 +43,50 @@ def overview(report: Report) -> list[tuple[str, str]]:
             for made in report.compilations
         ]
         lines.append(("Compiling", some_of(times)))
+    return lines + whole_run(report)
+
+
+def whole_run(report: Report) -> list[tuple[str, str]]:
+    """Of the rank with the slowest steps. The slow steps are any rank's."""
+    if not report.runs:
+        return []
+    run, several = max(report.runs, key=lambda run: run.median_ns), len(report.runs) > 1
+    facts = [f"median {duration(run.median_ns)}", f"longest {duration(run.longest_ns)}"]
+    facts += [] if run.data_wait_ns is None else [f"data wait {duration(run.data_wait_ns)}"]
+    lines = [("All steps", f"{run.steps:,}{f' on rank {run.rank}' * several}: {', '.join(facts)}")]
+    if len(run.points) >= _LEAST_TO_DRAW:
+        lines.append(("", _sparkline(run.points)))
+    if run.windows:
+        cost = run.windows[-1]
+        times = zip(
+            (cost.before_ns, cost.during_ns, cost.after_ns), ("before", "during", "after"), strict=True
+        )
+        around = ", ".join(f"{duration(time)} {when}" for time, when in times if time is not None)
+        lines.append(("Own cost", f"{around}; {duration(cost.stop_wait_ns)} to stop"))
+    slow = [(step, known.rank) for known in report.runs for step in known.slow_steps]
+    for step, rank in sorted(slow, key=lambda pair: -pair[0].duration_ns)[:_SLOW_STEPS_SHOWN]:
+        lines.append(("Slow step", f"{step.step}{f' on rank {rank}' * several}: {slow_step(step)}"))
     return lines
+
+
+def slow_step(step: SlowStep) -> str:
+    said = f"{duration(step.duration_ns)}, usually {duration(step.usual_ns)}"
+    if step.gc_ns * 10 >= step.duration_ns:
+        said += f"; {duration(step.gc_ns)} in garbage collection"
+    return f"{said}; at {step.lines[0].line}  {step.lines[0].source}".rstrip() if step.lines else said
+
+
+def _sparkline(points: list[Point]) -> str:
+    """The longest step in each stretch of the run. Recorded stretches are in brackets."""
+    width = min(len(points), _SPARK_WIDTH)
+    stretches = [points[len(points) * at // width : len(points) * (at + 1) // width] for at in range(width)]
+    heights = [max(point.longest_ns for point in stretch) for stretch in stretches]
+    top = max(min(max(heights), 4 * sorted(heights)[width // 2]), 1)
+    bars = [_BARS[min(height * len(_BARS) // top, len(_BARS) - 1)] for height in heights]
+    recorded = [any(point.recorded for point in stretch) for stretch in stretches]
+    return "".join(f"[{bar}]" if inside else bar for bar, inside in zip(bars, recorded, strict=True)).replace(
+        "][", ""
+    )
 
 
 def fusions(report: Report) -> dict[str, str]:

@@ -28,16 +28,17 @@ class WindowContext:
 
     warm_up: bool
     note: Callable[[str, str], None]
-    # Non-empty once the window should close. A backend that runs often on the window's thread
-    # then calls `close_if_due`: nothing else can interrupt a thread other than the main one.
+    # Non-empty once the window should close or pause. A backend that runs often on the window's thread
+    # then calls `attend`: nothing else can interrupt a thread other than the main one.
     due: list[str]
-    close_if_due: Callable[[], None]
+    attend: Callable[[], None]
 
 
 class Backend(Protocol):
-    """Collects for one window. `start`, `can_stop` and `stop` are called on the window's thread."""
+    """Collects for one window. Its methods are called on the window's thread unless they say otherwise."""
 
     name: str
+    activities: frozenset[str]  # What it collects, once started.
     # Whether another thread may call `stop`, when the window's own thread never runs again.
     stops_from_any_thread: bool
 
@@ -47,7 +48,16 @@ class Backend(Protocol):
     def can_stop(self) -> bool:
         """Whether this point in the job, which may be any bytecode, is a safe one to stop at."""
 
+    def finish_dispatched_work(self) -> None:
+        """Waits for asynchronous work, so that none crosses the edge of a pause."""
+
+    def switch_off(self, activities: frozenset[str]) -> frozenset[str]:
+        """Switches off those that it can, and all else on. Returns what is off; the rest gets masked."""
+
     def stop(self) -> None: ...
+
+    def abandon(self) -> None:
+        """Makes sure that nothing collects after `start` or `stop` has failed."""
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Writes its files, and returns its entry in the window record."""

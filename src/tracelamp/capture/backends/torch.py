@@ -1,5 +1,7 @@
 """Operators and kernels, from torch's profiler (Kineto)."""
 
+import ctypes
+import functools
 import gc
 import json
 import os
@@ -11,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from tracelamp.capture.backends.base import WindowContext, clock_marks
+from tracelamp.capture.request import Request
 from tracelamp.capture.store import distributed_rank
 from tracelamp.common import runfolder
 
 _DEVICES = ("cuda", "xpu")  # ROCm builds call themselves cuda.
+_TAIL_BYTES = 1 << 16
 _DRIVER_NODES = {"cuda": ("/dev/nvidiactl", "/dev/dxg"), "hip": ("/dev/kfd",), "xpu": ("/dev/dri",)}
 
 
@@ -59,12 +63,41 @@ def _kineto_quiet() -> Iterator[None]:
             del os.environ["KINETO_LOG_LEVEL"]
 
 
+@functools.cache
+def _let_forked_children_exit() -> None:
+    """Kineto's destructor waits for a thread that a forked child lacks, so its sys.exit() would hang.
+
+    Once Python has finished, such a child flushes C's streams and leaves, with its own status.
+    """
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        on_exit, at_exit, leave, flush = (
+            libc[name] for name in ("on_exit", "__cxa_atexit", "_exit", "fflush")
+        )
+        os.register_at_fork(after_in_child=lambda: (on_exit(leave, None), at_exit(flush, None, None)))
+
+
+def _require_whole(path: Path) -> None:
+    """Kineto says nothing when a write fails."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+        tail = file.read().rstrip()
+    if not tail.endswith(b"}") or b'"traceName"' not in tail:
+        raise OSError("its trace was cut off as it was written, as on a full disk")
+
+
 class TorchBackend:
     name = "torch"
     stops_from_any_thread = False  # It appears to work, and then the export segfaults.
 
-    def __init__(self, torch: Any, *, job_is_profiling: bool, device_may_come_later: bool) -> None:
-        self._torch = torch
+    def __init__(
+        self, torch: Any, request: Request, *, job_is_profiling: bool, device_may_come_later: bool
+    ) -> None:
+        self.activities = frozenset({"ops", "memory"} if request.memory else {"ops"})
+        self._torch, self._request = torch, request
+        self._off: frozenset[str] = frozenset()
         self._job_is_profiling = job_is_profiling
         self._device_may_come_later = device_may_come_later
         self._device: str | None = None
@@ -82,8 +115,11 @@ class TorchBackend:
                 (name for name in _DEVICES if hasattr(torch, name) and getattr(torch, name).is_available()),
                 None,
             )
+        if "device" in self._request.left_out:
+            self._device = None
         activity = self._device and getattr(torch.profiler.ProfilerActivity, self._device.upper(), None)
         traceable = activity in torch.profiler.supported_activities()
+        self.activities |= {"device"} if traceable else set()
         self._keep_cupti_attached_under_cuda_graphs()
         # Not torch.profiler.profile: it imports Inductor, and prints warnings into the job's output.
         options = {"use_device": self._device} if traceable else {}
@@ -94,15 +130,17 @@ class TorchBackend:
                 options["experimental_config"] = torch._C._profiler._ExperimentalConfig(**savings)
             except (TypeError, AttributeError):
                 savings.popitem()
-        self._profiler = torch.autograd.profiler.profile(use_kineto=True, record_shapes=True, **options)
+        self._profiler = torch.autograd.profiler.profile(
+            use_kineto=True,
+            record_shapes=self._request.shapes,
+            profile_memory=self._request.memory,
+            **options,
+        )
+        _let_forked_children_exit()
         with _kineto_quiet():
             self._profiler.__enter__()
-        try:
-            self._describe_rank()
-            self._mark_clock()
-        except BaseException:
-            self._profiler.__exit__(None, None, None)
-            raise
+        self._describe_rank()
+        self._mark_clock()
         return True
 
     def can_stop(self) -> bool:
@@ -112,8 +150,27 @@ class TorchBackend:
         # Stopping synchronises, which would ruin a graph that is being captured.
         return not (device_in_use(torch) == "cuda" and torch.cuda.is_current_stream_capturing())
 
+    def finish_dispatched_work(self) -> None:
+        pass  # Kernels are masked by their launch, and the device's switch synchronises.
+
+    def switch_off(self, activities: frozenset[str]) -> frozenset[str]:
+        """The device goes off only with operators: alone, torch warns that their ids stop matching."""
+        autograd, kinds = self._torch.autograd, self._torch.profiler.ProfilerActivity
+        off = activities & {"ops", "device"} if "ops" in activities else frozenset()
+        if not hasattr(autograd, "_toggle_collection_dynamic"):
+            off -= {"device"}
+        if ("device" in off) != ("device" in self._off):
+            # CUDA and XPU share a switch. For any other set than all three, torch warns on the job's stderr.
+            every = {getattr(kinds, name) for name in ("CPU", "CUDA", "XPU") if hasattr(kinds, name)}
+            autograd._toggle_collection_dynamic("device" not in off, every)
+        if ("ops" in off) != ("ops" in self._off):
+            autograd._enable_record_function("ops" not in off)
+        self._off = off
+        return off
+
     def stop(self) -> None:
         try:
+            self.switch_off(frozenset())
             self._mark_clock()
             self._end_open_annotations()
         finally:
@@ -121,11 +178,20 @@ class TorchBackend:
                 self._profiler.use_device = None  # Or its closing sync would create a GPU context.
             self._profiler.__exit__(None, None, None)
 
+    def abandon(self) -> None:
+        autograd = self._torch.autograd
+        autograd._enable_record_function(True)
+        if self._profiler is not None and autograd._profiler_enabled():
+            self._end_open_annotations()
+            autograd._disable_profiler()
+            autograd.profiler._run_on_profiler_stop()
+
     def save(self, folder: Path) -> dict[str, Any]:
         profiler, self._profiler = self._profiler, None
         try:
             with runfolder.appearing_whole(folder / runfolder.TORCH_TRACE) as partial:
                 profiler.export_chrome_trace(str(partial))
+                _require_whole(partial)
         finally:
             profiler.kineto_results = None  # Reference cycles would keep the events alive.
         return {
@@ -138,9 +204,7 @@ class TorchBackend:
 
     def leave_in_forked_child(self) -> None:
         if self._device is None and self._torch.autograd._profiler_enabled():
-            self._end_open_annotations()
-            self._torch.autograd._disable_profiler()
-            self._torch.autograd.profiler._run_on_profiler_stop()
+            self.abandon()
         else:  # CUPTI must not be called after a fork.
             self._torch.autograd._enable_record_function(False)
 

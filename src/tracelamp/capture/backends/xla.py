@@ -19,11 +19,13 @@ _FRAME_INDEX = (1, 17)  # HloProto: the module, its stack frame index.
 
 class XlaBackend(ABC):
     name: str
+    activities = frozenset({"ops", "device"})
     stops_from_any_thread = True
 
     def __init__(self, working_folder: str) -> None:
         self._working_folder = working_folder
         self._clock_marks: list[int] = []
+        self._session: Any = None
 
     @abstractmethod
     def _job_is_profiling(self) -> bool: ...
@@ -35,14 +37,14 @@ class XlaBackend(ABC):
     def _annotation(self, name: str) -> AbstractContextManager[object]: ...
 
     @abstractmethod
-    def _finish_dispatched_work(self) -> None: ...
+    def finish_dispatched_work(self) -> None: ...
 
     def start(self, context: WindowContext) -> bool:
         if self._job_is_profiling():
             context.note("other-profiler-active", "")
             return False
         # Dispatch is asynchronous. Without waiting at both edges, the window would hold other steps' work.
-        self._finish_dispatched_work()
+        self.finish_dispatched_work()
         self._session = self._new_session()
         self._clock_marks += clock_marks(self._annotation)
         return True
@@ -50,13 +52,22 @@ class XlaBackend(ABC):
     def can_stop(self) -> bool:
         return True
 
+    def switch_off(self, activities: frozenset[str]) -> frozenset[str]:
+        return frozenset()  # XLA's profiler has no switch.
+
     def stop(self) -> None:
         try:
             self._clock_marks += clock_marks(self._annotation)
-            self._finish_dispatched_work()
+            self.finish_dispatched_work()
         finally:
-            self._xspace: bytes = self._session.stop()
-            del self._session
+            self._end_session()
+
+    def abandon(self) -> None:
+        self._end_session()
+
+    def _end_session(self) -> None:
+        session, self._session = self._session, None
+        self._xspace: bytes = b"" if session is None else session.stop()
 
     def save(self, folder: Path) -> dict[str, Any]:
         xspace, self._xspace = self._xspace, b""
@@ -114,11 +125,9 @@ class JaxBackend(XlaBackend):
                 leaves, key=lambda at: getattr(at, "size", 0), default=None
             )
 
-    def stop(self) -> None:
-        try:
-            super().stop()
-        finally:
-            JaxBackend._results = None
+    def _end_session(self) -> None:
+        JaxBackend._results = None
+        super()._end_session()
 
     @staticmethod
     def is_in_use() -> bool:
@@ -138,7 +147,7 @@ class JaxBackend(XlaBackend):
     def _annotation(self, name: str) -> Any:
         return sys.modules["jax"].profiler.TraceAnnotation(name)
 
-    def _finish_dispatched_work(self) -> None:
+    def finish_dispatched_work(self) -> None:
         for array in sys.modules["jax"].live_arrays():
             with suppress(Exception):  # A failed computation raises again where the job asks for it.
                 array.block_until_ready()
@@ -167,7 +176,7 @@ class TorchXlaBackend(XlaBackend):
     def _annotation(self, name: str) -> Any:
         return sys.modules["torch_xla"]._XLAC.profiler.TraceMe(name)
 
-    def _finish_dispatched_work(self) -> None:
+    def finish_dispatched_work(self) -> None:
         """Only what has been dispatched. A sync would cut the job's graph in a new place."""
         native = sys.modules["torch_xla"]._XLAC
         if native._xla_runtime_is_initialized():

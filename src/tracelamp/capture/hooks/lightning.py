@@ -9,6 +9,7 @@ from tracelamp.capture.recorder import Recorder
 from tracelamp.capture.spans import span
 from tracelamp.capture.steps import Source
 from tracelamp.common.lightning_actions import FETCHES, STAGES, hook_of
+from tracelamp.common.stages import Label
 
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
@@ -90,7 +91,7 @@ class Actions:
             self._end_step_trace()
             if not self._confirmed:
                 self._recorder.cancel_step()
-            self._recorder.mark(Source.FRAMEWORK, end=True, begin=True, stage=stage)
+            self._recorder.mark(Source.FRAMEWORK, end=True, begin=True, label=Label(stage))
             self._stage, self._confirmed = stage, False
 
     def _finish_step(self) -> None:

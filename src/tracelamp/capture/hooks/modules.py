@@ -179,7 +179,8 @@ class ModuleCallHook:
         self._marker_calls += 1
         if self._marker_calls == 2:
             self._place()
-        self._training = self._training or any_optimizer_exists(self._torch)
+        if not self._training and (self._torch.is_grad_enabled() or not self._marker_has_weights):
+            self._training = any_optimizer_exists(self._torch)
         if not (self._training and (self._torch.is_grad_enabled() or not self._marker_has_weights)):
             self._on_step(Source.MODULE)
             return

@@ -23,6 +23,26 @@ class Patches:
                 listener(*args, **kwargs)
             return original(*args, **kwargs)
 
+        self._replace(owner, name, original, heard)
+
+    @uncompiled
+    def around(self, owner: Any, name: str, enter: Callable[..., Any], leave: Callable[[Any], None]) -> None:
+        """As `before`. However the call ends, `leave` then gets what `enter` returned."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def heard(*args: Any, **kwargs: Any) -> Any:
+            if self._removed:
+                return original(*args, **kwargs)
+            entered = enter(*args, **kwargs)
+            try:
+                return original(*args, **kwargs)
+            finally:
+                leave(entered)
+
+        self._replace(owner, name, original, heard)
+
+    def _replace(self, owner: Any, name: str, original: Any, heard: Any) -> None:
         self._made.append((owner, name, original, heard))
         setattr(owner, name, heard)
 

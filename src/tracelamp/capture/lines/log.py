@@ -16,7 +16,7 @@ from tracelamp.capture.backends.base import WindowContext
 from tracelamp.capture.lines.modules import ModuleNames
 from tracelamp.capture.source import source_line
 from tracelamp.common import roles
-from tracelamp.common.runfolder import LINE_BITS
+from tracelamp.common.runfolder import LEAVE_ALL, LINE_BITS
 from tracelamp.common.text import encodable
 
 _COMPILER_ENTRIES = {
@@ -93,6 +93,10 @@ class LineLog:
 
     def unmute(self) -> None:
         self._muted_ns, self._muted_since, self.is_compiling = self.muted_ns(), None, False
+
+    def leave_all(self) -> None:
+        self.unmute()
+        self.fresh.extend((perf_counter_ns(), LEAVE_ALL))
 
     def muted_ns(self) -> int:
         since = self._muted_since

@@ -95,7 +95,7 @@ class MonitoringTracer:
             if muted_by is None and get_ident() == owner:
                 write((now(), watched[1] + line))
                 if due:
-                    log.context.close_if_due()
+                    log.context.attend()
             return None
 
         def on_start(code: CodeType, offset: int) -> Any:

@@ -53,9 +53,9 @@ class SettraceTracer:
         shortcuts: dict[int, tuple[int, _Callback] | None] = {}
         muted = False
 
-        def close_if_due() -> None:
+        def attend() -> None:
             if "stopped" not in due:
-                log.context.close_if_due()
+                log.context.attend()
             elif sys.gettrace() is on_call:
                 sys.settrace(None)
 
@@ -64,7 +64,7 @@ class SettraceTracer:
                 if event == "line":
                     write((now(), place + (frame.f_lineno or 0)))
                     if due:
-                        close_if_due()
+                        attend()
                 elif event == "return":
                     write((now(), LEAVE))
 
@@ -177,4 +177,4 @@ class CallTracer:
         if "stopped" in log.context.due:
             sys.setprofile(None)
         elif log.context.due:
-            log.context.close_if_due()
+            log.context.attend()

@@ -1,0 +1,1 @@
+"""Lets another process of the same user steer this one."""

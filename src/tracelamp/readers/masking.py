@@ -1,0 +1,43 @@
+"""Removes what was collected during a window's pauses, so that all collectors pause at the same moments."""
+
+import numpy as np
+
+from tracelamp.model.arrays import NONE, find, pick
+from tracelamp.model.intervals import Cover
+from tracelamp.model.trace import Kind, Timeline, host_paused, is_device_work, paused
+from tracelamp.readers.draft import Draft
+
+
+def mask(draft: Draft) -> None:
+    if not draft.pauses:
+        return
+    ops, device, python = (paused(draft.pauses, activity) for activity in ("ops", "device", "python"))
+    kind, start, duration, correlation = map(draft.column, ("kind", "start", "duration", "correlation"))
+    on_device, is_call = kind >= Kind.KERNEL, kind == Kind.RUNTIME
+    unseen = host_paused(draft.pauses)
+    if is_device_work(kind).any():
+        unseen &= device
+
+    # Device work goes by its launch: dispatch is asynchronous.
+    calls = np.flatnonzero(is_call & (correlation >= 0))
+    launch = pick(calls, find(correlation[calls], correlation))
+    asked_at = np.where(on_device & (launch != NONE), start[launch], start)
+    dropped = (on_device | is_call) & device.holds(asked_at)
+    dropped |= (kind == Kind.OP) & ops.holds(start)
+    # An annotation that is open at either edge stays, and attribution leaves out its paused part.
+    dropped |= (
+        (kind == Kind.ANNOTATION) & unseen.holds(start) & (unseen.within(start, start + duration) == duration)
+    )
+    draft.keep(~dropped)
+
+    draft.timelines = {track: _without(timeline, python) for track, timeline in draft.timelines.items()}
+    began = np.array([step.start for step in draft.steps], np.int64)
+    lost = unseen.within(began, began + np.array([step.duration for step in draft.steps], np.int64))
+    draft.steps = [step._replace(paused=time) for step, time in zip(draft.steps, lost.tolist(), strict=True)]
+
+
+def _without(timeline: Timeline, gaps: Cover) -> Timeline:
+    time = np.sort(np.append(timeline.time, gaps.edges), kind="stable")
+    stack = pick(timeline.stack, np.searchsorted(timeline.time, time, "right") - 1)
+    stack[gaps.holds(time)] = NONE
+    return Timeline(time, stack)

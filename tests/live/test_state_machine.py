@@ -1,0 +1,213 @@
+"""The recorder under any order of calls and faults. Its backends are stand-ins for devices that we lack."""
+
+import shutil
+import tempfile
+import threading
+from dataclasses import asdict
+from pathlib import Path
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from support import manifests
+
+from tracelamp.capture.control.commands import Commands
+from tracelamp.capture.recorder import Recorder
+from tracelamp.capture.request import Request
+from tracelamp.capture.shutter import State
+from tracelamp.capture.steps import Source
+from tracelamp.capture.store import Store
+from tracelamp.common.runfolder import ACTIVITIES
+from tracelamp.common.stages import Label
+
+
+class Device:
+    """It objects to any call that a real collector would not survive."""
+
+    activities = frozenset({"ops", "device"})
+    stops_from_any_thread = False
+
+    def __init__(self, name, machine):
+        self.name, self.machine, self.off = name, machine, frozenset()
+
+    def _called(self, action, *, needs_running=True):
+        if (
+            self.name in self.machine.running
+        ) != needs_running or threading.current_thread() is not threading.main_thread():
+            self.machine.abuses.append((self.name, action))
+        if (self.name, action) in self.machine.faults:
+            self.machine.faults.remove((self.name, action))
+            raise RuntimeError("planted")
+
+    def start(self, context):
+        self._called("start", needs_running=False)
+        self.machine.running[self.name] = self
+        return True
+
+    def switch_off(self, activities):
+        self._called("switch_off")
+        self.off = activities
+        return activities
+
+    def finish_dispatched_work(self):
+        self._called("finish")
+
+    def stop(self):
+        self._called("stop")
+        del self.machine.running[self.name]
+
+    def abandon(self):
+        self.machine.running.pop(self.name, None)
+
+    def save(self, folder):
+        self._called("save", needs_running=False)
+        return {}
+
+    def can_stop(self):
+        return True
+
+    def estimated_bytes(self):
+        return 0
+
+    exempt_ns = estimated_bytes
+
+
+class Machine:
+    """The frameworks of a job with a CUDA and an XPU device at once."""
+
+    def __init__(self, folder, **request):
+        self.running, self.faults, self.abuses = {}, set(), []
+        self.recorder = Recorder(Store(Path(folder), Request.checked(**request)), self)
+        self.answer = Commands(self.recorder, "/").answer
+        self.recorder.start()
+
+    def backends(self, request, *, warm_up):
+        return [Device("cuda", self), Device("xpu", self)]
+
+    def follow(self, source, state):
+        pass
+
+    def can_start(self):
+        return True
+
+    def is_helper_process(self):
+        return False
+
+
+def elsewhere(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments)
+    thread.start()
+    thread.join()
+
+
+def test_a_pause_reaches_cuda_and_xpu_together_from_any_thread(tmp_path):
+    machine = Machine(tmp_path, whole_block=True)
+    try:
+        elsewhere(machine.answer, {"command": "pause", "activities": ["device"]})
+        assert {name: device.off for name, device in machine.running.items()} == {
+            "cuda": {"device"},
+            "xpu": {"device"},
+        }
+        machine.answer({"command": "resume"})
+        assert [device.off for device in machine.running.values()] == [set(), set()]
+    finally:
+        machine.recorder.stop()
+    assert machine.abuses == []
+
+
+REQUESTS = [
+    {"whole_block": True},
+    {"whole_block": False, "skip": 0, "steps": 2},
+    {"whole_block": False, "skip": 3, "steps": 1},
+    {"whole_block": False, "standby": True},
+    {"whole_block": False, "skip": 1, "steps": 1, "every": 2, "keep": 2},
+    {"whole_block": False, "by_stage": True, "steps": 2},
+]
+
+
+class Recording(RuleBasedStateMachine):
+    machine = None
+
+    @initialize(request=st.sampled_from(REQUESTS))
+    def start(self, request):
+        self.folder, self.captures, self.switch_failed = tempfile.mkdtemp(), 0, False
+        self.machine = Machine(self.folder, **request)
+        self.recorder = self.machine.recorder
+
+    @rule(
+        source=st.sampled_from([Source.MODULE, Source.OPTIMIZER, Source.FRAMEWORK, Source.EXPLICIT]),
+        stages=st.lists(st.sampled_from([None, "prefill", "decode", "idle"]), min_size=1, max_size=5),
+        begin=st.booleans(),
+    )
+    def step(self, source, stages, begin):
+        for stage in stages:
+            self.recorder.mark(source, end=True, begin=True, label=Label(stage))
+        self.recorder.mark(source, end=True, begin=begin)
+
+    @rule(
+        command=st.sampled_from(["pause", "resume", "resume"]),
+        activities=st.lists(st.sampled_from(ACTIVITIES), max_size=3),
+        from_a_thread=st.booleans(),
+    )
+    def toggle(self, command, activities, from_a_thread):
+        message = {"command": command, "activities": activities}
+        elsewhere(self.machine.answer, message) if from_a_thread else self.machine.answer(message)
+
+    @rule(
+        request=st.sampled_from(
+            [{"steps": 1}, {"steps": 3}, {"by_stage": True, "steps": 1}, {"seconds": 1e-6}]
+        )
+    )
+    def capture(self, request):
+        self.captures += 1
+        asked = asdict(Request.checked(whole_block=False, skip=0, **request))
+        elsewhere(
+            self.machine.answer,
+            {"command": "capture", "id": self.captures, "request": asked, "wait_seconds": 9},
+        )
+
+    @rule(command=st.sampled_from(["end", "stop"]), discard=st.booleans())
+    def end(self, command, discard):
+        elsewhere(self.machine.answer, {"command": command, "id": str(self.captures), "discard": discard})
+
+    @rule(
+        device=st.sampled_from(["cuda", "xpu"]),
+        action=st.sampled_from(["start", "stop", "save", "switch_off"]),
+    )
+    def fault(self, device, action):
+        self.machine.faults.add((device, action))
+        self.switch_failed |= action == "switch_off"
+
+    @rule(
+        event=st.sampled_from(["backends_changed", "give_way", "work_began", "tick", "tick", "tick", "stop"])
+    )
+    def happen(self, event):
+        getattr(self.recorder, event)()
+
+    @invariant()
+    def is_legal(self):
+        self.recorder.attend()
+        shutter, machine = self.recorder.shutter, self.machine
+        assert machine.abuses == []
+        assert [note for note in self.recorder.store.manifest.findings if note.code == "profiler-fault"] == []
+        assert (shutter.window is not None) == (shutter.state in (State.WARM_UP, State.RECORDING))
+        assert shutter.window is not None or not machine.running
+        for device in () if self.switch_failed else machine.running.values():
+            assert device.off >= shutter.paused & device.activities
+
+    def teardown(self):
+        if self.machine is not None:
+            self.recorder.stop()
+            assert self.machine.running == {}
+            assert {
+                at["state"] for at in self.machine.answer({"command": "status"})["captures"].values()
+            } <= {"done"}
+            for manifest in manifests(self.folder):
+                assert manifest["state"] == "stopped"
+                stored = {path.parent.name for path in Path(self.folder).glob("*/*/window.json")}
+                assert stored == {entry["folder"] for entry in manifest["windows"]}
+            shutil.rmtree(self.folder)
+
+
+TestRecording = Recording.TestCase
+TestRecording.settings = settings(max_examples=120, stateful_step_count=30)
