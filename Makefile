@@ -4,18 +4,34 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tracelamp-dev
+LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-xla lint bench docs tools
+.PHONY: demo test test-xla test-models test-sglang test-vllm lint bench docs tools
 
 demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
 
 test: $(VENV)/.develops tools
-	$(BIN)/pytest --numprocesses 2 -m "not xla_server" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m "not (xla_server or model or sglang or vllm)" $(ARGS)
 
 # XLA's profiler server binds every interface, so these run in a network that has loopback alone.
 test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready
-	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -- $(BIN)/pytest -m xla_server $(ARGS)
+	$(LOOPBACK_ONLY) $(BIN)/pytest -m xla_server $(ARGS)
+
+test-models: $(VENV)/.develops $(TOOLS)/models/ready
+	$(BIN)/pytest -m model $(ARGS)
+
+# These servers too bind every interface.
+test-sglang test-vllm: test-%: $(VENV)/.develops tools $(TOOLS)/models/ready $(TOOLS)/%/ready
+	$(LOOPBACK_ONLY) $(BIN)/pytest -m $* $(ARGS)
+
+$(TOOLS)/sglang/ready $(TOOLS)/vllm/ready: $(TOOLS)/%/ready:
+	bash scripts/servers/$*.sh $(@D)
+	touch $@
+
+$(TOOLS)/models/ready: | $(VENV)/.develops
+	$(BIN)/python scripts/servers/download_models.py $(@D)
+	touch $@
 
 $(TOOLS)/xla/ready:
 	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=3.11 'pytorch=2.9.1=cpu_generic*' pip numpy

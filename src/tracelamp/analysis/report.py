@@ -6,6 +6,7 @@ from statistics import median
 import numpy as np
 
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
+from tracelamp.analysis.stages import StageRow, by_stage
 from tracelamp.analysis.top import Top, sources, top
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import WholeRun, whole_runs
@@ -67,6 +68,7 @@ class Report:
     source: dict[str, str]  # For the lines in `tops`.
     compiled: Compiled | None
     compilations: list[Compilation]
+    stages: list[StageRow]
     runs: list[WholeRun]
     findings: list[Finding]
 
@@ -102,6 +104,7 @@ def report(view: View, rows: int = 10) -> Report:
         source=sources(view, tops["line"]),
         compiled=compiled(view, rows),
         compilations=compilations(view),
+        stages=by_stage(view),
         runs=whole_runs(view),
         findings=view.findings,
     )
@@ -116,7 +119,7 @@ def _statistics(steps: list[StepTime]) -> StepStatistics | None:
 
 def _devices_used(part: Owned) -> set[str]:
     names = part.trace.device_names
-    return {names[track.device] for track in part.trace.tracks if track.device in names}
+    return {names[track.device] for track in part.trace.tracks if track.device in names} - {""}
 
 
 def _add_device_time(view: View, part: Owned, summary: RankSummary) -> None:

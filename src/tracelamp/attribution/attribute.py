@@ -8,7 +8,7 @@ from tracelamp.attribution.owners import owners_of
 from tracelamp.attribution.paths import Merger, SpanPath
 from tracelamp.attribution.threads import StepIndex, Thread
 from tracelamp.model import owned
-from tracelamp.model.arrays import NONE, Array, find, group, none, pick, runs, sum_by
+from tracelamp.model.arrays import NONE, Array, find, group, none, pick, runs
 from tracelamp.model.owned import Owned, SpanOwners, Work
 from tracelamp.model.stacks import BACKWARD, Frame, FrameKind
 from tracelamp.model.trace import Kind, Trace, is_device_work, is_runtime_call
@@ -25,8 +25,8 @@ class _Attribution:
     def __init__(self, trace: Trace) -> None:
         self._trace, count = trace, len(trace.spans)
         self._merger = Merger(trace.python_stacks)
-        self._owners = SpanOwners(none(count), none(count), none(count))
-        self._path, self._python, self._shape = none(count), none(count), none(count)
+        self._owners = SpanOwners(none(count), none(count), none(count), none(count))
+        self._path, self._python = none(count), none(count)
 
     def result(self) -> Owned:
         trace, steps = self._trace, StepIndex(self._trace)
@@ -93,7 +93,7 @@ class _Attribution:
         ):
             frame = self._frame(name_number, kind_number, role)
             self._merger.paths.append(SpanPath(parent, frame, depth, role == _LINKED_NODE))
-        self._shape[rows] = pick(spans.shape[rows], tree.innermost(kind == Kind.OP))
+        self._owners.shape[rows] = pick(spans.shape[rows], tree.innermost(kind == Kind.OP))
 
     def _frame(self, name: int, kind: int, autograd: int) -> Frame:
         frame = self._trace.special_frames.get(name)
@@ -135,14 +135,14 @@ class _Attribution:
 
     def _host_work(self, thread: Thread, continues_from: Array) -> list[Work]:
         rows, gaps = thread.rows, thread.gaps
-        path, shape = self._path[rows], self._shape[rows]
+        path, shape = self._path[rows], self._owners.shape[rows]
         forward = pick(continues_from, thread.tree.innermost(continues_from >= 0))
         stack = self._owners.stack[rows] = self._stacks(path, self._python[rows], forward)
         is_op = self._trace.spans.kind[rows] == Kind.OP
         gap_stack = self._stacks(pick(path, gaps.span), gaps.python, pick(forward, gaps.span))
         return [
-            _summed(Work(stack, shape, thread.step, thread.solid_time, is_op)),
-            _summed(Work(gap_stack, pick(shape, gaps.span), gaps.step, gaps.time, np.zeros_like(gaps.time))),
+            Work(stack, shape, thread.step, thread.solid_time, is_op).summed(),
+            Work(gap_stack, pick(shape, gaps.span), gaps.step, gaps.time, np.zeros_like(gaps.time)).summed(),
         ]
 
     def _device_work(self, steps: StepIndex) -> Work:
@@ -170,18 +170,12 @@ class _Attribution:
         if any(self._trace.tracks[known.track].device for known in self._trace.steps):
             step = steps.at(spans.start[rows])
         owners.step[rows] = step
-        return _summed(Work(stack, pick(self._shape, launch), step, spans.duration[rows], np.ones_like(rows)))
+        shape = owners.shape[rows] = pick(owners.shape, launch)
+        return Work(stack, shape, step, spans.duration[rows], np.ones_like(rows)).summed()
 
 
 def _shifted(rows: Array, offset: int) -> Array:
     return np.where(rows == NONE, rows, rows + offset)
-
-
-def _summed(work: Work) -> Work:
-    groups, samples = group(work.stack, work.shape, work.step)
-    summed = work.take(samples)
-    summed.time, summed.count = (sum_by(groups, column, len(samples)) for column in (work.time, work.count))
-    return summed.take((summed.time > 0) | (summed.count > 0))
 
 
 def _joined(parts: list[Work]) -> Work:
@@ -189,4 +183,4 @@ def _joined(parts: list[Work]) -> Work:
         np.concatenate([none(0), *(getattr(part, name) for part in parts)])
         for name in Work.__dataclass_fields__
     )
-    return _summed(Work(*columns))
+    return Work(*columns).summed()

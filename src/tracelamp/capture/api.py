@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +125,13 @@ class Profile:
     def resume(self, *activities: str) -> None:
         """Undoes `pause`, however many times that was called."""
         self._change_pauses(activities, frozenset.difference)
+
+    def _stand_by(self) -> None:
+        """For a control app: a block that would be recorded whole waits to be asked instead."""
+        if self._request.is_whole_block:
+            self._request = replace(self._request, standby=True)
+            if self._session is not None:
+                self._session.commands.answer({"command": "stop", "discard": True})
 
     def _change_pauses(
         self, given: tuple[object, ...], change: Callable[[Activities, Activities], Activities]

@@ -10,7 +10,7 @@ from tracelamp.capture.backends.base import Backend
 from tracelamp.capture.backends.lines import LinesBackend
 from tracelamp.capture.backends.torch import TorchBackend, in_backward, would_wake_a_gpu
 from tracelamp.capture.backends.xla import JaxBackend, TorchXlaBackend
-from tracelamp.capture.hooks import lightning
+from tracelamp.capture.hooks import generation, lightning
 from tracelamp.capture.hooks.imports import ImportWatch
 from tracelamp.capture.hooks.jax import CompileHook, JitCallHook
 from tracelamp.capture.hooks.loaders import LoaderHook
@@ -47,9 +47,15 @@ class Attached:
         self._once_imported("torch_xla", self._attach_torch_xla, has_backend=True)
         self._once_imported("jax", self._attach_jax, has_backend=True)
         for package in lightning.PACKAGES:
-            self._once_imported(
-                package, functools.partial(self._attach_lightning, package), has_backend=False
+            listen = functools.partial(lightning.ProfilerHook, package, self.actions)
+            self._hook_once_imported(package, "steps from Lightning", listen)
+        for kind in generation.HOOKS:
+            package, check = (
+                kind.module.partition(".")[0],
+                functools.partial(generation.require_module, kind.module),
             )
+            self._hook_once_imported(package, kind.purpose, check)
+            self._hook_once_imported(kind.module, kind.purpose, functools.partial(kind, self._recorder))
 
     def remove(self) -> None:
         while self._hooks:
@@ -96,6 +102,12 @@ class Attached:
         else:
             before = self._recorder.close_warm_up if has_backend else lambda: None
             self._hooks.append(ImportWatch(module, before, imported))
+
+    def _hook_once_imported(self, module: str, purpose: str, make: Callable[[], Hook | None]) -> None:
+        def attach() -> None:
+            self._hook(purpose, make)
+
+        self._once_imported(module, attach, has_backend=False)
 
     def _hook(self, purpose: str, make: Callable[[], _Made]) -> _Made | None:
         try:
@@ -183,6 +195,3 @@ class Attached:
         self._recorder.store.count_compilation(
             encodable(function), duration_ns, self._recorder.clock.finished
         )
-
-    def _attach_lightning(self, package: str) -> None:
-        self._hook("steps from Lightning", lambda: lightning.ProfilerHook(package, self.actions))

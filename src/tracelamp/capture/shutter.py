@@ -143,7 +143,7 @@ class Shutter:
         window = self.window
         if window is None:
             return
-        due, asked = window.context.due, self.paused
+        due, asked = window.context.due, self.paused | ({"ops"} & {*window.plan.request.left_out})
         wanted = EVERYTHING if self._is_skipping else asked
         if window.pauses.is_at(wanted) and _TOGGLE not in due:
             return

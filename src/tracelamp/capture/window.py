@@ -27,7 +27,8 @@ class Window:
         self.plan = plan
         self.owner = threading.get_ident()
         self.record = WindowRecord(threading.get_native_id(), 0, 0, time.time_ns() - time.perf_counter_ns())
-        self.context = WindowContext(warm_up, self.note, [], attend)
+        packs = plan.trigger != "start" or plan.request.by_stage or plan.request.every is not None
+        self.context = WindowContext(warm_up, packs, self.note, [], attend)
         self.pauses = Pauses(self.record.pauses, self._containing)
         self.start_wait_ns = 0
         self._waiting = backends

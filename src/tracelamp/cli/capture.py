@@ -11,11 +11,13 @@ from tracelamp.common.errors import NothingToShowError, UsageError
 
 if TYPE_CHECKING:
     from tracelamp.capture.request import Request
+    from tracelamp.remote.http.client import Order
     from tracelamp.remote.live import Member
 
 _TARGET_HELP = (
     "A live job's run folder or pid, an SGLang or vLLM server's http://HOST:PORT, or xla://HOST:PORT..."
 )
+_KEY_VARIABLES = ["TRACELAMP_API_KEY", "SGLANG_ADMIN_API_KEY", "VLLM_API_KEY"]
 _XLA_SECONDS = 2.0
 _LONGEST_SECONDS = 3600
 
@@ -32,6 +34,15 @@ def capture(
     max_seconds: recording.MaxSeconds = None,
     max_mb: recording.MaxMb = None,
     timeout: Annotated[float, typer.Option(metavar="S", help="How long to wait for the first step.")] = 60,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", envvar=_KEY_VARIABLES, help="A server's key.")
+    ] = None,
+    server_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where a server writes its traces.")
+    ] = None,
+    with_stack: Annotated[
+        bool, typer.Option("--with-stack", help="Ask stock SGLang for Python stacks, which can be huge.")
+    ] = False,
     debug: options.Debug = False,
 ) -> None:
     """Record a window from a live job, and print a summary."""
@@ -62,6 +73,12 @@ def capture(
     try:
         if is_xla:
             status = _from_xla(targets, seconds or _XLA_SECONDS, folder)
+        elif targets[0].startswith(("http://", "https://")):
+            from tracelamp.remote.http.client import Order
+
+            status = _from_server(
+                targets[0], api_key, Order(request, timeout, folder, server_dir, with_stack)
+            )
         else:
             status = _from_job(targets[0], request, timeout, folder)
     finally:
@@ -87,6 +104,17 @@ def _from_xla(targets: list[str], seconds: float, folder: Path) -> int:
     return max((failure.exit_status for failure in failures), default=0)
 
 
+def _from_server(url: str, key: str | None, order: "Order") -> int:
+    from tracelamp.remote.http import drive
+
+    failures, stages = drive.capture(url, key, order, options.say), order.request.stages
+    for failure in failures:
+        options.say(f"{failure}.")
+    view = options.read([str(order.folder)], stage=stages[0] if len(stages) == 1 else None)
+    recording.summarise(view, order.folder, sys.stdout)
+    return 1 if failures else 0
+
+
 def _from_job(target: str, request: "Request", timeout: float, folder: Path) -> int:
     from tracelamp.remote.collect import collect
     from tracelamp.remote.job import Job
@@ -95,7 +123,7 @@ def _from_job(target: str, request: "Request", timeout: float, folder: Path) -> 
     job = Job.find(target)
     live = Capture(job, asdict(request), timeout)
     try:
-        live.arm()
+        live.arm(timeout)
         live.wait(_Progress(request.steps).show)
     except KeyboardInterrupt:
         live.end()

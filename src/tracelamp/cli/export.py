@@ -5,8 +5,10 @@ import typer
 
 from tracelamp.cli import options
 
-_SUFFIXES = "By suffix: .svg, .folded, .speedscope.json, .pb.gz (pprof), .pftrace (Perfetto) or .parquet."
-_FORMATS = "svg, folded, speedscope, pprof, perfetto or parquet, where the suffix does not say."
+_SUFFIXES = (
+    "By suffix: .svg, .folded, .speedscope.json, .pb.gz (pprof), .pftrace, .trace.json.gz or .parquet."
+)
+_FORMATS = "svg, folded, speedscope, pprof, perfetto, chrome or parquet, where the suffix does not say."
 
 
 def export(

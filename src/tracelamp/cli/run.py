@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from tracelamp.cli import options, recording
 from tracelamp.cli.recording import quoted
 from tracelamp.common import runfolder
 from tracelamp.common.errors import UsageError
+
+if TYPE_CHECKING:
+    from tracelamp.web.listener import Listener
 
 _ANNOUNCE_AFTER_SECONDS = 1.0
 
@@ -49,6 +52,18 @@ def run(
     ] = None,
     max_seconds: recording.MaxSeconds = None,
     max_mb: recording.MaxMb = None,
+    http: Annotated[
+        str | None,
+        typer.Option(metavar="[HOST:]PORT", help="Serve SGLang's /start_profile and /stop_profile."),
+    ] = None,
+    http_token: Annotated[
+        str | None,
+        typer.Option(metavar="TOKEN", envvar="TRACELAMP_HTTP_TOKEN", help="Needed beyond loopback."),
+    ] = None,
+    http_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where those requests may write. Default: the run folder."),
+    ] = None,
     xla_port: Annotated[
         int | None,
         typer.Option(metavar="PORT", help="Start XLA's profiler server, which listens on every interface."),
@@ -60,6 +75,8 @@ def run(
     from tracelamp.cli import launcher
     from tracelamp.remote.job import forget_dead_processes
 
+    asks_for_steps = (skip, steps, stages, min_batch, every, on_slow) != (None,) * 6 or by_stage
+    standby = standby or (http is not None and not asks_for_steps)
     request = Request.checked(
         whole_block=False,
         skip=skip,
@@ -79,6 +96,7 @@ def run(
         xla_port=xla_port,
     )
     command = _command(program, module)
+    listener = None if http is None else _listener(http, http_token)
     folder = recording.new_run_folder(output, program[0])
     boot = str(Path(__file__).parent.parent / "capture" / "boot")
     environment = {
@@ -90,8 +108,19 @@ def run(
     }
     if standby:
         options.say(f"in standby. Record with: tracelamp capture {quoted(folder)}")
-    status = launcher.supervise(command, environment, _Announcer(folder).poll)
+    if listener:
+        options.say(f"profiling routes are at {listener.url}")
+    announcer = _Announcer(folder)
+
+    def poll() -> None:
+        if listener:  # Only now: the launcher forks as it starts the job, and must have no threads then.
+            listener.serve(folder.absolute(), (http_dir or folder).absolute())
+        announcer.poll()
+
+    status = launcher.supervise(command, environment, poll)
     try:
+        if listener:
+            listener.finish()
         forget_dead_processes()
         _summarise_run(folder, standby)
     except Exception as error:
@@ -102,6 +131,16 @@ def run(
     except KeyboardInterrupt:
         pass
     launcher.exit_as(status)
+
+
+def _listener(address: str, token: str | None) -> "Listener":
+    try:
+        from tracelamp.web.listener import Listener
+    except ImportError as error:
+        raise UsageError(
+            "--http needs the serve extra. Install it with: pip install starlette uvicorn"
+        ) from error
+    return Listener(address, token)
 
 
 def _command(program: list[str], module: bool) -> list[str]:

@@ -215,8 +215,14 @@ _READING = {
     "file-skipped": Entry(
         "info",
         "files",
-        "Some files are not traces, or repeat an XSpace, and were skipped.",
+        "Some files are not traces, or repeat other files, and were skipped.",
         "Name a file directly to learn more about it.",
+    ),
+    "not-a-rank": Entry(
+        "info",
+        "files",
+        "Some traces are of a server's front end or of its graph captures. They are in no total.",
+        "Name a file alone to read it for itself.",
     ),
     "file-unreadable": Entry(
         "error",
@@ -260,6 +266,25 @@ _AUDIT = {
         "events",
         "Some device work was launched before the window opened, or ran after it closed. This is normal.",
         "Synchronise the device before starting and stopping to avoid it.",
+    ),
+    "graph-capture-missing": Entry(
+        "warning",
+        "replays",
+        "Kernels replayed from a CUDA or HIP graph have no operator, module or line of their own.",
+        "Give a trace of the graph's capture too, or the folder that has both. SGLang writes one with "
+        "--enable-profile-cuda-graph; elsewhere, profile the capture with stacks. Or run with graphs off.",
+    ),
+    "graph-capture-mismatch": Entry(
+        "warning",
+        "replays",
+        "No graph capture that was given matches these replays, so none was used for them.",
+        "Give the capture from the same model, settings and batch size.",
+    ),
+    "graph-matched-by-position": Entry(
+        "info",
+        "replays",
+        "The graph capture does not name its kernels, so replays were matched to it by their count and order alone.",
+        "Make sure that the capture is from the same model and settings.",
     ),
     "counter-ranges": Entry(
         "info",

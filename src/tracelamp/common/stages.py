@@ -51,10 +51,19 @@ def label_count(value: object) -> int | None:
     """A whole number from 0 up, and None for anything else. Reading a tensor would wait for its device."""
     if type(value) is int:
         return value if 0 <= value < _LARGEST_COUNT else None
-    if value is None or isinstance(value, bool | Enum) or getattr(value, "is_cpu", True) is False:
-        return None
     try:
+        if value is None or isinstance(value, bool | Enum) or getattr(value, "is_cpu", True) is False:
+            return None
         count = operator.index(value)  # type: ignore[arg-type]
     except Exception:
         return None
     return label_count(int(count))
+
+
+def mode_name(stage: str) -> str:
+    """A stage as SGLang would spell it. It is safe in a file's name."""
+    return (
+        "EXTEND"
+        if stage == PREFILL
+        else "".join(at if at.isascii() and at.isalnum() else "_" for at in stage.upper())
+    )

@@ -11,7 +11,7 @@ from tracelamp.common.errors import InputError, NotATraceError, NothingToShowErr
 from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.common.runfolder import STEP_LOG
 from tracelamp.common.text import encodable
-from tracelamp.loading import cache, ranks
+from tracelamp.loading import cache, companions, ranks
 from tracelamp.loading.sources import Found, OwnProcess, Source, discover
 from tracelamp.model.history import History
 from tracelamp.model.owned import Owned, Recording
@@ -29,7 +29,7 @@ def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = No
     meter = _Meter(found.sources, progress)
     foreign: list[Owned] = []
     own: dict[Path, list[Owned]] = {process.folder: [] for process in found.processes}
-    skipped = [(path, InputError("it repeats the XSpace beside it.")) for path in found.repeats]
+    skipped = [(path, InputError("it repeats other files here.")) for path in found.repeats]
     for source in found.sources:
         try:
             parts = _read(source, meter.advance)
@@ -45,6 +45,8 @@ def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = No
     working, findings = _working_processes(found.processes, own)
     parts = foreign + [part for process in working for part in own[process.folder]]
     findings += [finding for process in working for finding in process.findings()]
+    parts, apart = companions.set_apart(parts)
+    findings += apart
     logs = {process.folder: read_step_log(process.folder) for process in working}
     if not parts and not any(map(len, logs.values())):
         raise _nothing_read(paths, found, skipped, findings)
@@ -59,9 +61,14 @@ def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = No
     in_standby = {at.manifest.rank for at in working if at.is_in_standby and at.manifest.rank is not None}
     recording = Recording(parts, findings + ranks.number(parts, promised, in_standby))
     taken = {part.rank for part in parts}
+    by_source = {part.trace.source: part for part in parts}
+    by_folder = {
+        folder: [by_source[at.trace.source] for at in read if at.trace.source in by_source]
+        for folder, read in own.items()
+    }
     unused = (rank for rank in count(promised) if rank not in taken)
     for process in working:
-        manifest, windows = process.manifest, own[process.folder]
+        manifest, windows = process.manifest, by_folder.get(process.folder)
         rank = windows[0].rank if windows else next(unused) if manifest.rank is None else manifest.rank
         counted = [Compilation(name, at.times, at.duration_ns) for name, at in manifest.compilations.items()]
         if counted:

@@ -63,12 +63,24 @@ def _follows(later: Owned, earlier: Owned) -> bool:
     same_folder = Path(later.trace.source).parent == Path(trace.source).parent
     if trace.process.promised and (same_folder or trace.process.rank is None):
         return same_folder
+    if trace.steps_are_counted and later.trace.steps_are_counted and trace.process.rank is not None:
+        return _step_starts(later).isdisjoint(_step_starts(earlier))  # One stage each of the same stretch.
     return later.trace.origin_ns > trace.origin_ns + int(trace.spans.start.max(initial=0))
 
 
+def _step_starts(part: Owned) -> set[int]:
+    return {part.trace.origin_ns + step.start for step in part.trace.steps}
+
+
 def _assign(windows: list[Owned], rank: int) -> None:
+    counted = 0
     for window, part in enumerate(windows):
         part.rank, part.window = rank, window
+        if part.trace.steps_are_counted:
+            part.trace.steps = [
+                step._replace(number=counted + at) for at, step in enumerate(part.trace.steps)
+            ]
+            counted += len(part.trace.steps)
 
 
 def _gaps(present: list[int], world: int) -> str:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from tracelamp.common.text import duration, plural
 from tracelamp.model.trace import Process
 from tracelamp.readers.records import findings_from, read_record
 
+_MERGED = re.compile(r"merged-(.+?)(?:-EXTEND|-DECODE)?\.trace\.json\.gz")
 _OPEN_STATES = ("warm-up", "recording")
 
 
@@ -48,11 +50,8 @@ class OwnProcess:
     def is_in_standby(self) -> bool:
         """It has no window because none was asked of it."""
         manifest = self.manifest
-        return (
-            bool(manifest.request.get("standby"))
-            and not manifest.windows
-            and manifest.state not in _OPEN_STATES
-        )
+        was_asked = not manifest.request.get("standby") and manifest.state != "standby"
+        return not (was_asked or manifest.windows or manifest.state in _OPEN_STATES)
 
     def findings(self) -> list[Finding]:
         manifest = self.manifest
@@ -122,7 +121,12 @@ def discover(paths: Sequence[str | os.PathLike[str]]) -> Found:
                 found.sources.append(Source(match, named=match == path))
     found.sources = list({source.path.resolve(): source for source in found.sources}.values())
     paths_found = {source.path for source in found.sources}
-    found.repeats = [source.path for source in found.sources if _repeats_an_xspace(source.path, paths_found)]
+    found.repeats = [
+        source.path
+        for source in found.sources
+        if _repeats_an_xspace(source.path, paths_found)
+        or _repeats_a_profile(source.path, paths_found, found.processes)
+    ]
     found.sources = [source for source in found.sources if source.path not in found.repeats]
     found.processes = list({process.folder.resolve(): process for process in found.processes}.values())
     return found
@@ -136,6 +140,18 @@ def _repeats_an_xspace(path: Path, found: set[Path]) -> bool:
         )
     host, is_json, _ = path.name.partition(".trace.json")
     return bool(is_json) and any(path.with_name(f"{host}.xplane.pb{end}") in found for end in ("", ".gz"))
+
+
+def _repeats_a_profile(path: Path, found: set[Path], processes: list[OwnProcess]) -> bool:
+    """SGLang merges its ranks' files into one more. Our control app copies windows out under the same names."""
+    if not path.name.endswith(".trace.json.gz"):
+        return False
+    if merged := _MERGED.fullmatch(path.name):
+        siblings = (other.name for other in found if other.parent == path.parent and other != path)
+        if any(f"{merged[1]}-TP-" in name for name in siblings):
+            return True
+    is_profile = bool(merged) or "-TP-" in path.name
+    return is_profile and any(at.with_its_run and at.folder.parent in path.parents for at in processes)
 
 
 def _search(top: Path, found: Found) -> None:

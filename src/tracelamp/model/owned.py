@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tracelamp.common.findings import Finding
-from tracelamp.model.arrays import Array
+from tracelamp.model.arrays import Array, group, sum_by
 from tracelamp.model.history import History
 from tracelamp.model.stacks import Stacks
 from tracelamp.model.trace import Compilation, Trace
@@ -59,6 +59,14 @@ class Work:
     def __len__(self) -> int:
         return len(self.time)
 
+    def summed(self) -> "Work":
+        groups, samples = group(self.stack, self.shape, self.step)
+        summed = self.take(samples)
+        summed.time, summed.count = (
+            sum_by(groups, column, len(samples)) for column in (self.time, self.count)
+        )
+        return summed.take((summed.time != 0) | (summed.count > 0))
+
     def take(self, rows: Array) -> "Work":
         return Work(self.stack[rows], self.shape[rows], self.step[rows], self.time[rows], self.count[rows])
 
@@ -70,6 +78,7 @@ class SpanOwners:
     parent: Array  # For device work, the call that launched it.
     stack: Array
     step: Array
+    shape: Array  # Of the innermost operator around it, or around its launch.
 
 
 @dataclass

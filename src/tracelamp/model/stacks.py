@@ -42,6 +42,14 @@ class Stacks:
     def __len__(self) -> int:
         return len(self.parent)
 
+    def spelled_out(self, row: int) -> list[Frame]:
+        """Outermost first."""
+        frames = []
+        while row != NONE:
+            frames.append(self.frames[self.frame[row]])
+            row = int(self.parent[row])
+        return frames[::-1]
+
 
 class StackBuilder:
     def __init__(self) -> None:
@@ -51,6 +59,15 @@ class StackBuilder:
         self.depth: list[int] = []
         self._frame_numbers: Interner[Frame] = Interner()
         self._rows: dict[tuple[int, int], int] = {}
+
+    @classmethod
+    def continuing(cls, stacks: Stacks) -> "StackBuilder":
+        builder = cls()
+        for frame in stacks.frames:
+            builder.number(frame)
+        for parent, number in zip(stacks.parent.tolist(), stacks.frame.tolist(), strict=True):
+            builder.push_number(parent, number)
+        return builder
 
     def number(self, frame: Frame) -> int:
         number = self._frame_numbers[frame]

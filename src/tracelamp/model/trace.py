@@ -18,7 +18,7 @@ class Kind(IntEnum):
     OP = 2
     RUNTIME = 3
     LAUNCH = 4  # A runtime call that must produce a kernel.
-    CAPTURED_LAUNCH = 5  # One that went into a graph instead.
+    CAPTURED_LAUNCH = 5  # One that went into a graph instead, as copies and memsets can too.
     KERNEL = 6
     MEMCPY = 7
     MEMSET = 8
@@ -89,6 +89,21 @@ class Compilation(NamedTuple):
 
 
 @dataclass
+class Graph:
+    """A captured CUDA or HIP graph."""
+
+    nodes: Array  # The rows of the calls that went into it, in order.
+    kernels: list[str]  # Beside `nodes`. Empty where the trace does not name the kernel.
+    batch_size: int | None
+
+
+@dataclass
+class Graphs:
+    captured: list[Graph]
+    replays: Array  # The rows of the calls that launch one.
+
+
+@dataclass
 class Spans:
     """Sorted by track, then start, then longest first. `name` and `shape` index `Trace.names`."""
 
@@ -140,6 +155,8 @@ class Trace:
     python_stacks: Stacks
     timelines: dict[int, Timeline]  # By the track of the thread's operators.
     lines: Literal["exact", "def", "none"]
+    graphs: Graphs
+    steps_are_counted: bool  # Its markers have no numbers, so we gave them.
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     device_names: dict[str, str] = field(default_factory=dict)
     device_expected: bool = False

@@ -1,6 +1,6 @@
 """What a reader has collected for one process, in any order, and how that becomes a trace."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -22,7 +22,7 @@ from tracelamp.model.trace import (
     Trace,
     Track,
 )
-from tracelamp.readers import cuda_names, python_frames, torch_names
+from tracelamp.readers import cuda_names, python_frames, serving_names, torch_names
 
 COLUMNS = {
     "track": np.int32,
@@ -36,10 +36,11 @@ COLUMNS = {
     "order": np.int32,  # The order in which spans began, to nest those whose times are equal.
     "call_stack": np.int32,
     "stack": np.int32,
+    "launched": np.int32,  # The kernel that a launch names, where the format says.
     "link": np.int32,  # 2n at a forward operator and 2n + 1 at its backward node.
 }
 
-_TEXT_COLUMNS = ("name", "shape", "call_stack")
+_TEXT_COLUMNS = ("name", "shape", "call_stack", "launched")
 _OTHER_CORRELATIONS_FROM = 2**48
 _LONGEST_NS = 30 * 86_400 * 10**9
 _LONG_NS = 60 * 10**9
@@ -56,6 +57,7 @@ class Draft:
     columns: dict[str, Array] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     marks_own_steps: bool = False
+    steps_are_counted: bool = False
     stacks: StackBuilder = field(default_factory=StackBuilder)
     timelines: dict[int, Timeline] = field(default_factory=dict)
     lines: Literal["exact", "def", "none"] = "none"
@@ -128,7 +130,7 @@ class Draft:
         origin = min(starts + ([int(self.column("start").min())] if len(self) else []), default=0)
         self.column("start")[:] -= origin
         spans = Spans(*(self.column(name) for name in Spans.__dataclass_fields__))
-        cuda_names.mark_launches(spans, names)
+        graphs = cuda_names.mark_launches(spans, names, self.columns.get("launched"))
         timelines = {
             track: Timeline(line.time - origin, line.stack) for track, line in self.timelines.items()
         }
@@ -156,6 +158,8 @@ class Draft:
             fused_ops=self.fused_ops,
             compilations=self.compilations,
             pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
+            graphs=graphs,
+            steps_are_counted=self.steps_are_counted,
             findings=self.findings,
         )
 
@@ -180,17 +184,29 @@ class Draft:
             self.keep(~bad)
 
     def _take_steps(self) -> None:
-        """Step markers become steps, and are no longer spans."""
-        numbers = {
+        """Step markers become steps, and are no longer spans. A server's own beat the profiler's."""
+        counted = {
             at: number for name, at in self.names.items() if (number := torch_names.step_number(name)) >= 0
         }
-        if not numbers:
-            return
-        markers = self.named(numbers) & (self.column("kind") <= Kind.OP)
-        if not self.marks_own_steps:
-            columns = (self.column(name)[markers].tolist() for name in ("name", "start", "duration", "track"))
-            self.steps += [Step(numbers[name], *rest) for name, *rest in zip(*columns, strict=True)]
+        steps = [step._replace(number=counted[name]) for name, step in self._take_markers(counted)]
+        for spelling in (serving_names.sglang_step, serving_names.vllm_step):
+            labels = {at: label for name, at in self.names.items() if (label := spelling(name))}
+            if marked := sorted(self._take_markers(labels), key=lambda pair: _by_start(pair[1])):
+                steps = [
+                    step._replace(number=at, **labels[name]._asdict())
+                    for at, (name, step) in enumerate(marked)
+                ]
+                self.steps_are_counted = not self.marks_own_steps
+                break
+        self.steps += [] if self.marks_own_steps else steps
+
+    def _take_markers(self, names: Collection[int]) -> list[tuple[int, Step]]:
+        if not names:
+            return []
+        markers = self.named(names) & (self.column("kind") <= Kind.OP)
+        columns = [self.column(name)[markers].tolist() for name in ("name", "start", "duration", "track")]
         self.keep(~markers)
+        return [(name, Step(0, *rest)) for name, *rest in zip(*columns, strict=True)]
 
     def _renumber(self) -> tuple[list[str], list[Track]]:
         """Sorts names and tracks, and drops the names that no span of this process has."""

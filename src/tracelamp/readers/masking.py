@@ -3,8 +3,8 @@
 import numpy as np
 
 from tracelamp.model.arrays import NONE, find, pick
-from tracelamp.model.intervals import Cover
-from tracelamp.model.trace import Kind, Timeline, host_paused, is_device_work, paused
+from tracelamp.model.timelines import without
+from tracelamp.model.trace import Kind, host_paused, is_device_work, paused
 from tracelamp.readers.draft import Draft
 
 
@@ -30,14 +30,7 @@ def mask(draft: Draft) -> None:
     )
     draft.keep(~dropped)
 
-    draft.timelines = {track: _without(timeline, python) for track, timeline in draft.timelines.items()}
+    draft.timelines = {track: without(timeline, python) for track, timeline in draft.timelines.items()}
     began = np.array([step.start for step in draft.steps], np.int64)
     lost = unseen.within(began, began + np.array([step.duration for step in draft.steps], np.int64))
     draft.steps = [step._replace(paused=time) for step, time in zip(draft.steps, lost.tolist(), strict=True)]
-
-
-def _without(timeline: Timeline, gaps: Cover) -> Timeline:
-    time = np.sort(np.append(timeline.time, gaps.edges), kind="stable")
-    stack = pick(timeline.stack, np.searchsorted(timeline.time, time, "right") - 1)
-    stack[gaps.holds(time)] = NONE
-    return Timeline(time, stack)

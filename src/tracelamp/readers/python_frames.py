@@ -13,6 +13,7 @@ from tracelamp.model.trace import Spans, Timeline, Track
 
 _FUNCTION = re.compile(r"(.*?)\((\d{1,9})\): (.*)", re.DOTALL)
 _MODULE = "nn.Module: "
+_INSTANCE = re.compile(r"[^.]*_\d+")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _BINDING_OWNER = re.compile(r" of (PyCapsule|pybind11_builtins\.\S+) object")
 _LONGEST_MODULE_PATH = 1000
@@ -70,7 +71,9 @@ class _Parser:
     def push(self, parent: int, name: str) -> int:
         path = self._module_paths.get(parent, "")
         if name.startswith(_MODULE):
-            path = f"{path}.{name.removeprefix(_MODULE)}".lstrip(".")[-_LONGEST_MODULE_PATH:]
+            own = name.removeprefix(_MODULE)
+            # torch numbers instances of a class. Our own export gives whole paths.
+            path = f"{path}.{own}".lstrip(".")[-_LONGEST_MODULE_PATH:] if _INSTANCE.fullmatch(own) else own
             row = self._stacks.push(parent, Frame("module", path))
         else:
             if name not in self._frames:

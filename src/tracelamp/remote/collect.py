@@ -24,7 +24,7 @@ def collect(run_folder: Path, capture: str, request: dict[str, Any], target: Pat
                 continue
             found, copy = True, target / folder.name
             for entry in windows:
-                shutil.copytree(folder / entry["folder"], copy / entry["folder"], copy_function=_link_or_copy)
+                shutil.copytree(folder / entry["folder"], copy / entry["folder"], copy_function=link_or_copy)
             with suppress(FileNotFoundError):
                 shutil.copyfile(folder / runfolder.STEP_LOG, copy / runfolder.STEP_LOG)
             notes = [note for note in manifest["findings"] if note["code"] not in _NOT_CARRIED]
@@ -38,7 +38,7 @@ def collect(run_folder: Path, capture: str, request: dict[str, Any], target: Pat
     return found
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:

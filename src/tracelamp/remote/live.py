@@ -15,7 +15,7 @@ from tracelamp.common.sockets import Message
 from tracelamp.remote.job import GoneError, Job, Process, SilentError
 
 STATUS: Message = {"command": "status"}
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 _COMMAND_SECONDS = 60.0
 _FIRST_LEAD_SECONDS = 0.25
 _MOST_ATTEMPTS = 6
@@ -41,16 +41,20 @@ class Member:
 
 
 class Capture:
-    def __init__(self, job: Job, request: dict[str, Any], wait_seconds: float) -> None:
+    def __init__(
+        self, job: Job, request: dict[str, Any], wait_seconds: float, not_before: int | None = None
+    ) -> None:
+        self._not_before = not_before
         self.job, self.request, self._wait_seconds = job, request, wait_seconds
         self.id = ""
         self.members: list[Member] = []
         self.absent: list[int] = []
 
-    def arm(self) -> None:
+    def arm(self, patience: float) -> None:
+        """`patience` is how long to wait for a job that is still starting."""
         lead = _FIRST_LEAD_SECONDS
         for _ in range(_MOST_ATTEMPTS):
-            processes = self._ranks()
+            processes = self._ranks(patience)
             self.id, self.members = os.urandom(8).hex(), []
             message = {
                 "command": "capture",
@@ -82,7 +86,7 @@ class Capture:
                     )
             elif self._armed_only_a_launcher():
                 self.end(discard=True)
-                self.arm()
+                self.arm(self._wait_seconds)
             time.sleep(_POLL_SECONDS)
 
     def end(self, *, discard: bool = False) -> None:
@@ -121,8 +125,7 @@ class Capture:
             )
         return "it was stopped before it had recorded a step"
 
-    def _ranks(self) -> list[Process]:
-        """Waits for a job that is still starting."""
+    def _ranks(self, patience: float) -> list[Process]:
         began = time.monotonic()
         while True:
             processes, waited = self.job.ask_all(STATUS), time.monotonic() - began
@@ -133,11 +136,7 @@ class Capture:
             has_ended = not processes and bool(runfolder.peek_manifests(self.job.run_folder))
             is_whole = processes and not self.absent and len(statuses) == len(processes)
             is_silent = len(statuses) < len(processes)
-            if (
-                is_whole
-                or has_ended
-                or waited > (self._wait_seconds if is_starting or is_silent else _START_SECONDS)
-            ):
+            if is_whole or has_ended or waited > (patience if is_starting or is_silent else _START_SECONDS):
                 if not processes:
                     raise self.job.not_running()
                 return processes
@@ -146,6 +145,10 @@ class Capture:
     def _first_step(self, processes: list[Process], lead: float) -> int | None:
         """A step that no rank has begun, far enough ahead that the request reaches all in time."""
         statuses = [process.status for process in processes if process.status]
+        if self._not_before and all(
+            status["steps_finished"] + status["in_step"] <= self._not_before for status in statuses
+        ):
+            return self._not_before
         if len(statuses) < 2 or not all(status["last_step_ns"] for status in statuses):
             return None
         seconds = max(min(status["last_step_ns"] for status in statuses) / 1e9, 1e-6)

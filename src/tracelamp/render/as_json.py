@@ -52,6 +52,7 @@ def report(summary: Report) -> dict[str, Any]:
             {"function": made.function, "count": made.times, "time_ns": made.duration}
             for made in summary.compilations
         ],
+        stages=[asdict(row) for row in summary.stages],
         step_log=[asdict(run) for run in summary.runs],
         advice=[],
         stragglers=[],

@@ -1,5 +1,6 @@
 """The export formats, and writing any result to a file whole or not at all."""
 
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -64,6 +65,15 @@ def _perfetto(out: BinaryIO, job: _Job) -> None:
     perfetto.write(out, job.view)
 
 
+def _chrome(out: BinaryIO, job: _Job) -> None:
+    from isal.igzip import IGzipFile
+
+    from tracelamp.render import chrome
+
+    with IGzipFile("", "wb", 2, out) as packed, io.BufferedWriter(packed) as buffered:  # type: ignore
+        chrome.write(buffered, job.view)
+
+
 def _parquet(out: BinaryIO, job: _Job) -> None:
     from tracelamp.analysis import tables
 
@@ -81,6 +91,7 @@ FORMATS = {
     "speedscope": Format((".speedscope.json",), _speedscope),
     "pprof": Format((".pb.gz", ".pprof"), _pprof),
     "perfetto": Format((".pftrace", ".perfetto-trace"), _perfetto),
+    "chrome": Format((".trace.json.gz",), _chrome),
     "parquet": Format((".parquet",), _parquet),
 }
 

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tracelamp.analysis.check import Verdict
 from tracelamp.analysis.report import Report
+from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.top import Top
 from tracelamp.common.findings import Finding
 from tracelamp.common.text import duration, plural, printable
@@ -19,6 +20,8 @@ from tracelamp.render import wording
 from tracelamp.render.names import fitted, short_kernel
 
 _PIPED_WIDTH = 110
+_STAGE_ROWS = 6
+_STAGE_WIDTH = 14
 _NUMBERS_WIDTH = 29
 _SOURCE_WORTH_SHOWING = 16
 _SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
@@ -33,6 +36,7 @@ class Terminal:
     def report(self, report: Report) -> None:
         for label, text in wording.overview(report):
             self._console.print(Text.assemble((f"{label:<10}", "bold"), printable(text)), soft_wrap=True)
+        self._stages(report.stages)
         fusions = wording.fusions(report)
         for key, table in report.tops.items():
             if key != "phase":
@@ -83,6 +87,27 @@ class Terminal:
             heading = (f"{wording.heading(finding)}: ", _SEVERITY_STYLES[finding.severity])
             self._console.print(Text.assemble(heading, printable(finding.message)))
             self._console.print(Padding(Text(finding.remedy, style="dim"), (0, 0, 0, 2), expand=False))
+
+    def _stages(self, rows: list[StageRow]) -> None:
+        if not rows:
+            return
+        most = sorted(rows, key=lambda row: (row.steps > 0, -row.time_ns))[:_STAGE_ROWS]
+        cells = [wording.stage_cells(row) for row in rows if row in most]
+        shown = [
+            at
+            for at, title in enumerate(wording.STAGE_TITLES)
+            if title != "p90" and any(row[at] for row in cells)
+        ]
+        lines = [[printable(row[at]) for at in shown] for row in (wording.STAGE_TITLES, *cells)]
+        widths = [min(max(map(len, column)), _STAGE_WIDTH) for column in zip(*lines, strict=True)]
+        self._console.print()
+        for number, (first, *numbers, last) in enumerate(lines):
+            padded = [fitted(first, widths[0]).ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), last]
+            self._console.print(
+                fitted("  ".join(padded), self._console.width), style="" if number else "bold"
+            )
+        if len(rows) > len(most):
+            self._console.print(f"{len(rows) - len(most)} more rows are in --html and --json.", style="dim")
 
     def _table(self, top: Top, source: dict[str, str]) -> None:
         names = [

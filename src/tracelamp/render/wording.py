@@ -2,6 +2,7 @@
 
 from tracelamp.analysis.compiled import Fusion
 from tracelamp.analysis.report import Report
+from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.whole_run import Point
 from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
@@ -111,3 +112,25 @@ def coverage(shares: dict[str, float]) -> str:
 def heading(finding: Finding) -> str:
     counted = f" ({finding.count:,} {CATALOGUE[finding.code].counts})" if finding.count > 1 else ""
     return f"{finding.severity} {finding.code}{counted}"
+
+
+STAGE_TITLES = ("stage", "batch", "steps", "p50", "p90", "p99", "tok/s", "busy", "host gap", "top op")
+
+
+def stage_cells(row: StageRow) -> tuple[str, ...]:
+    """Beside STAGE_TITLES. Work outside any step has no step times, so its total goes with its operator."""
+    p50, p90, p99, gap = (
+        "" if at is None else duration(at) for at in (row.p50_ns, row.p90_ns, row.p99_ns, row.host_gap_ns)
+    )
+    op = f"{row.top_ops[0].op} {row.top_ops[0].time_ns / (row.time_ns or 1):.0%}" if row.top_ops else "none"
+    rate = row.tokens_per_second
+    return (
+        row.stage,
+        "" if row.batch_size is None else str(row.batch_size),
+        str(row.steps or ""),
+        *(p50, p90, p99),
+        "" if rate is None else f"{rate:,.{int(rate < 100)}f}",
+        "" if row.device_busy_share is None else f"{row.device_busy_share:.0%}",
+        gap,
+        op if row.steps else f"{duration(row.time_ns)}: {op}",
+    )

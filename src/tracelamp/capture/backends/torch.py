@@ -3,8 +3,10 @@
 import ctypes
 import functools
 import gc
+import gzip
 import json
 import os
+import shutil
 import sys
 import traceback
 from collections.abc import Iterator
@@ -88,6 +90,18 @@ def _require_whole(path: Path) -> None:
         raise OSError("its trace was cut off as it was written, as on a full disk")
 
 
+def _packed(path: Path) -> Path:
+    packed = path.with_name(f"{path.name}.gz")
+    with (
+        runfolder.appearing_whole(packed) as partial,
+        path.open("rb") as plain,
+        gzip.open(partial, "wb", 1) as out,
+    ):
+        shutil.copyfileobj(plain, out, 1 << 20)
+    path.unlink()
+    return packed
+
+
 class TorchBackend:
     name = "torch"
     stops_from_any_thread = False  # It appears to work, and then the export segfaults.
@@ -109,7 +123,7 @@ class TorchBackend:
         if self._job_is_profiling or torch.autograd._profiler_enabled():
             context.note("other-profiler-active", "")
             return False
-        self._device = device_in_use(torch)
+        self._packs, self._device = context.packs, device_in_use(torch)
         if self._device is None and self._device_may_come_later:
             self._device = next(
                 (name for name in _DEVICES if hasattr(torch, name) and getattr(torch, name).is_available()),
@@ -188,14 +202,15 @@ class TorchBackend:
 
     def save(self, folder: Path) -> dict[str, Any]:
         profiler, self._profiler = self._profiler, None
+        path = folder / runfolder.TORCH_TRACE
         try:
-            with runfolder.appearing_whole(folder / runfolder.TORCH_TRACE) as partial:
+            with runfolder.appearing_whole(path) as partial:
                 profiler.export_chrome_trace(str(partial))
                 _require_whole(partial)
         finally:
             profiler.kineto_results = None  # Reference cycles would keep the events alive.
         return {
-            "file": runfolder.TORCH_TRACE,
+            "file": (_packed(path) if self._packs else path).name,
             "version": str(self._torch.__version__),
             # Stopping synchronises this device, so a trace with no call to it shows that tracing failed.
             "device": self._device if self._device == device_in_use(self._torch) else None,

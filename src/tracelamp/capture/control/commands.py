@@ -138,7 +138,7 @@ class Commands:
         return {}
 
     def _stop(self, message: Message) -> Message:
-        self._recorder.agenda.end_all("stop")
+        self._recorder.agenda.end_all("cancel" if message.get("discard") else "stop")
         self._recorder.close_ended()
         return {}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 
 class ImportWatch:
-    """Calls `before` and `after` around the first import of one top-level module."""
+    """Calls `before` and `after` around the first import of one module."""
 
     def __init__(self, name: str, before: Callable[[], None], after: Callable[[], None]) -> None:
         self._name, self._before, self._after = name, before, after
@@ -23,8 +23,10 @@ class ImportWatch:
     ) -> ModuleSpec | None:
         if name != self._name:
             return None
-        for finder in sys.meta_path:
-            if not isinstance(finder, ImportWatch) and (spec := finder.find_spec(name, path, target)):
+        # Each watch asks only those after it, so that several can watch one module.
+        finders = list(sys.meta_path)
+        for finder in finders[finders.index(self) + 1 :] if self in finders else ():
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if hasattr(spec.loader, "exec_module"):
                     spec.loader = _WatchedLoader(spec.loader, self._run)  # type: ignore[assignment]
                 return spec

@@ -42,6 +42,20 @@ class Patches:
 
         self._replace(owner, name, original, heard)
 
+    @uncompiled
+    def after(self, owner: Any, name: str, listener: Callable[[Any], None]) -> None:
+        """Calls `listener` with what each call returns."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def heard(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            if not self._removed:
+                listener(result)
+            return result
+
+        self._replace(owner, name, original, heard)
+
     def _replace(self, owner: Any, name: str, original: Any, heard: Any) -> None:
         self._made.append((owner, name, original, heard))
         setattr(owner, name, heard)

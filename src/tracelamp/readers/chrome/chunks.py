@@ -1,5 +1,6 @@
 """One chunk of JSON to columns. This is where reading spends its time, and it runs in workers."""
 
+import json
 import struct
 import zlib
 from collections import Counter
@@ -117,6 +118,8 @@ def _to_columns(events: list[Event]) -> Chunk:
     call_stacks = [known.call_stack for known in args]
     if any(call_stacks):
         spans["call_stack"] = texts.numbers(call_stacks)
+    if any(name.startswith("hip") for _, _, name, *_ in sites):  # Its launches name their kernels.
+        spans["launched"] = _kernel_names([known.kernel for known in args], texts)
     if any(ph == "X" and not cat for ph, cat, *_ in sites):  # XLA's events have no category.
         described: Interner[tuple[Id, ...]] = Interner()
         numbers = described.numbers(map(attrgetter(*XLA_ARGS), args))
@@ -161,4 +164,13 @@ def _shapes(shapes: list[Raw], texts: Interner[str]) -> Array:
     numbers = written.numbers(map(bytes, shapes))
     tidied = (b"".join(shape.split()).replace(b",", b", ").decode(errors="replace") for shape in written)
     column: Array = texts.numbers("" if shape in ("[]", "null") else shape for shape in tidied)[numbers]
+    return column
+
+
+def _kernel_names(names: list[Raw], texts: Interner[str]) -> Array:
+    written: Interner[bytes] = Interner()
+    numbers = written.numbers(map(bytes, names))
+    column: Array = texts.numbers(
+        json.loads(name.decode(errors="replace")) if name[:1] == b'"' else "" for name in written
+    )[numbers]
     return column

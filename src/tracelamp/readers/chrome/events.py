@@ -19,6 +19,7 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     finished: bool = True
     name: str = ""
     labels: str = ""
+    kernel: Raw = Raw()
     # XLA's.
     hlo_op: str = ""
     hlo_module: str = ""

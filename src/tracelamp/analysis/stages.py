@@ -1,0 +1,122 @@
+"""Steps by stage and batch size: their times, their tokens, and what kept the device waiting."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tracelamp.analysis.view import View
+from tracelamp.model import owned
+from tracelamp.model.arrays import NONE, group, sum_by
+from tracelamp.model.intervals import Cover
+from tracelamp.model.owned import Metric, Owned
+from tracelamp.model.trace import Kind, is_device_work, paused
+
+_TOP_OPS = 5
+Key = tuple[str, int | None]
+_OUTSIDE: Key = (owned.NO_STEP, None)
+
+
+@dataclass
+class OpTime:
+    op: str
+    time_ns: int
+
+
+@dataclass
+class StageRow:
+    """A step's time here runs on until the last kernel that it launched has ended."""
+
+    stage: str
+    batch_size: int | None
+    steps: int
+    p50_ns: int | None
+    p90_ns: int | None
+    p99_ns: int | None
+    tokens_per_second: float | None
+    device_busy_share: float | None
+    host_gap_ns: int | None  # A step's time with the device idle, or on a CPU outside any operator.
+    between_steps_ns: int | None  # The median wait from one of these to the next step.
+    time_ns: int  # Of the default metric.
+    top_ops: list[OpTime]
+
+
+@dataclass
+class Tally:
+    """It can be added up over windows and ranks."""
+
+    times: list[int] = field(default_factory=list)
+    gaps: list[int] = field(default_factory=list)
+    busy_ns: int = 0
+    tokens: int = 0
+    time_with_tokens_ns: int = 0
+    ops: Counter[str] = field(default_factory=Counter)
+
+
+def by_stage(view: View) -> list[StageRow]:
+    """Empty where no step has a stage or a batch size."""
+    if not any(step.stage or step.batch_size for part in view.parts for step in view.steps(part)):
+        return []
+    tallies: dict[Key, Tally] = {}
+    for part in view.parts:
+        keys = [(step.stage or owned.NO_STAGE, step.batch_size) for step in part.trace.steps]
+        _add_steps(view, part, keys, tallies)
+        _add_ops(view, part, [*keys, _OUTSIDE], tallies)
+    order = sorted(tallies, key=lambda key: (key == _OUTSIDE, key[0], key[1] or 0))
+    return [_row(key, tallies[key], view.default_metric) for key in order]
+
+
+def _add_steps(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tally]) -> None:
+    trace, spans = part.trace, part.trace.spans
+    start = np.array([step.start for step in trace.steps], np.int64)
+    end = start + np.array([step.duration for step in trace.steps], np.int64)
+    on_device = view.default_metric == "device"
+    rows = np.flatnonzero(is_device_work(spans.kind) if on_device else spans.kind == Kind.OP)
+    finish, step = spans.start[rows] + spans.duration[rows], part.spans.step[rows]
+    if on_device:
+        np.maximum.at(end, step[step != NONE], finish[step != NONE])
+    # Where the host runs ahead, a step's time begins only as the one before ends.
+    reached = np.maximum.accumulate(end)
+    start = np.minimum(np.maximum(start, np.append(start[:1], reached[:-1])), end)
+    unseen = paused(trace.pauses, "device" if on_device else "ops")
+    time = end - start - unseen.within(start, end)
+    busy = (Cover.of(spans.start[rows], finish) - unseen).within(start, end)
+    for at, (key, known) in enumerate(zip(keys, trace.steps, strict=True)):
+        if view.selection.admits(known):
+            tally = tallies.setdefault(key, Tally())
+            tally.times.append(int(time[at]))
+            tally.busy_ns += int(busy[at])
+            if known.tokens is not None:
+                tally.tokens += known.tokens
+                tally.time_with_tokens_ns += int(time[at])
+            if at + 1 < len(keys) and trace.steps[at + 1].number == known.number + 1:
+                tally.gaps.append(max(int(start[at + 1] - end[at]), 0))
+
+
+def _add_ops(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tally]) -> None:
+    work = view.work(part, view.default_metric)
+    op = part.owners["op"][work.stack]
+    groups, samples = group(work.step, op)
+    columns = (work.step[samples], op[samples], sum_by(groups, work.time, len(samples)))
+    for step, name, time in zip(*(column.tolist() for column in columns), strict=True):
+        tallies.setdefault(keys[step], Tally()).ops[part.owner_names[name]] += time
+
+
+def _row(key: Key, tally: Tally, metric: Metric) -> StageRow:
+    count, total = len(tally.times), sum(tally.times)
+    p50, p90, p99 = (round(at) for at in np.percentile(tally.times, [50, 90, 99])) if count else (None,) * 3
+    return StageRow(
+        *key,
+        steps=count,
+        p50_ns=p50,
+        p90_ns=p90,
+        p99_ns=p99,
+        tokens_per_second=tally.tokens / tally.time_with_tokens_ns * 1e9
+        if tally.time_with_tokens_ns
+        else None,
+        device_busy_share=tally.busy_ns / total if total and metric == "device" else None,
+        host_gap_ns=(total - tally.busy_ns) // count if count else None,
+        between_steps_ns=round(np.median(tally.gaps)) if tally.gaps else None,
+        time_ns=tally.ops.total(),
+        top_ops=[OpTime(*pair) for pair in tally.ops.most_common(_TOP_OPS)],
+    )

@@ -1,0 +1,1 @@
+"""Profiling over HTTP, in SGLang's terms. It reaches the job through its control sockets."""
