@@ -12,7 +12,7 @@ demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
 
 test: $(VENV)/.develops tools
-	$(BIN)/pytest --numprocesses 2 -m "not (xla_server or model or sglang or vllm)" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (xla_server or model or sglang or vllm)" $(ARGS)
 
 # XLA's profiler server binds every interface, so these run in a network that has loopback alone.
 test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready
@@ -47,6 +47,7 @@ lint: $(VENV)/.develops
 bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/standby.py
+	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/xspace.py
 

@@ -71,7 +71,7 @@ class Run:
         return target
 
     def sql(self, query: str) -> "pl.DataFrame":
-        """Runs DuckDB SQL over the tables work, spans, steps, pauses, stacks, fusions and findings."""
+        """Runs DuckDB SQL over the tables work, spans, steps, memory, pauses, stacks, fusions and findings."""
         from tracelamp.analysis.sql import answer_frame
 
         return answer_frame(self._view, query)
@@ -82,10 +82,10 @@ class Run:
         return f"<tracelamp.Run ranks={len(ranks)} metric={self._view.default_metric} findings={codes}>"
 
     def _repr_html_(self) -> str:
-        from tracelamp.render.page import page
+        from tracelamp.render.page.document import page
 
         # In a frame, so that the page's styles and the notebook's stay apart.
-        style = "width: 100%; height: 40rem; border: 0"
+        style = "width: 100%; height: 50rem; border: 0"
         return (
             f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(page(self._view))}"></iframe>'
         )

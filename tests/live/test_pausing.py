@@ -232,7 +232,7 @@ def test_the_device_switch_is_called_as_the_installed_torch_defines_it(monkeypat
     backend = TorchBackend(
         torch, Request.checked(whole_block=True), job_is_profiling=False, device_may_come_later=False
     )
-    backend.start(types.SimpleNamespace(packs=False))
+    backend.start(types.SimpleNamespace())
     assert backend.switch_off(frozenset({"device"})) == set()
     assert backend.switch_off(frozenset({"ops", "device"})) == {"ops", "device"}
     assert backend.switch_off(frozenset({"ops"})) == {"ops"}

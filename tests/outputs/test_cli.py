@@ -30,6 +30,7 @@ def test_report_json_follows_the_filters(path):
     report = cli_json("report", path, "--step", "2", "--rank", "0")
     assert report == tracelamp.load(path, step=2, rank="0").report()
     assert report["coverage"] == {"op": 1.0, "module": 0.0, "line": 1.0}
+    assert sum(report["ranks"][0]["steps"][0].pop("breakdown").values()) == 100_000
     assert report["ranks"] == [
         {
             "rank": 0,

@@ -74,7 +74,7 @@ class Flame:
         return self, None
 
     def _cut_below(self, most: int) -> "Flame":
-        tree = _Tree()
+        tree = Tree()
         nodes: list[int] = []
         for parent, frame, depth in zip(self.parent, self.frame, self.depth, strict=True):
             above = NONE if parent == NONE else nodes[parent]
@@ -88,7 +88,7 @@ class Flame:
         return tree.flame(self.metric)
 
 
-class _Tree(StackBuilder):
+class Tree(StackBuilder):
     def __init__(self) -> None:
         super().__init__()
         self._sums: dict[int, tuple[int, int]] = {}
@@ -104,13 +104,13 @@ class _Tree(StackBuilder):
 
 
 def flame(view: View, metric: Metric, *, all_frames: bool = False) -> Flame:
-    tree = _Tree()
+    tree = Tree()
     for part in view.parts:
         work = view.work(part, metric)
         times, counts = (
             sum_by(work.stack, values, len(part.stacks)).tolist() for values in (work.time, work.count)
         )
-        for node, time, count in zip(_graft(tree, part, all_frames), times, counts, strict=True):
+        for node, time, count in zip(graft(tree, part, all_frames), times, counts, strict=True):
             if time or count:
                 tree.add(
                     tree.push(NONE, Frame("unowned", owned.PYTHON)) if node == NONE else node, time, count
@@ -118,11 +118,11 @@ def flame(view: View, metric: Metric, *, all_frames: bool = False) -> Flame:
     return tree.flame(metric)
 
 
-def _graft(tree: _Tree, part: Owned, all_frames: bool) -> list[int]:
+def graft(tree: Tree, part: Owned, all_frames: bool) -> list[int]:
     """Adds a part's stacks to the tree. Returns the node of each."""
     frames = part.stacks.frames
     frame_of, phase_of = part.stacks.frame.tolist(), part.owners["phase"].tolist()
-    shown = [_as_shown(frame, all_frames) for frame in frames]
+    shown = [as_shown(frame, all_frames) for frame in frames]
     numbers = [NONE if frame is None else tree.number(frame) for frame in shown]
     nodes: list[int] = []
     for row, parent in enumerate(part.stacks.parent.tolist()):
@@ -138,7 +138,7 @@ def _graft(tree: _Tree, part: Owned, all_frames: bool) -> list[int]:
     return nodes
 
 
-def _as_shown(frame: Frame, all_frames: bool) -> Frame | None:
+def as_shown(frame: Frame, all_frames: bool) -> Frame | None:
     if frame.kind == "python":
         return frame if all_frames or frame.role not in _PLUMBING_ROLES else None
     return Frame(frame.kind, frame.name if all_frames else frame.wraps or frame.name)

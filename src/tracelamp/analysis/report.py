@@ -5,7 +5,12 @@ from statistics import median
 
 import numpy as np
 
+from tracelamp.analysis.advice.verdict import Diagnosis, diagnose
+from tracelamp.analysis.breakdown import Breakdown, breakdown, parts_of
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
+from tracelamp.analysis.memory import MemoryUse, memory_use
+from tracelamp.analysis.peaks import devices_used
+from tracelamp.analysis.rates import GivenPeak, Rate, rates
 from tracelamp.analysis.stages import StageRow, by_stage
 from tracelamp.analysis.top import Top, sources, top
 from tracelamp.analysis.view import View
@@ -29,6 +34,7 @@ class StepTime:
     batch_size: int | None
     tokens: int | None
     paused_ns: int
+    breakdown: dict[str, int]
 
 
 @dataclass
@@ -68,21 +74,33 @@ class Report:
     source: dict[str, str]  # For the lines in `tops`.
     compiled: Compiled | None
     compilations: list[Compilation]
+    diagnosis: Diagnosis
+    breakdown: Breakdown | None
+    rates: list[Rate]
+    memory: list[MemoryUse]
     stages: list[StageRow]
     runs: list[WholeRun]
     findings: list[Finding]
 
 
-def report(view: View, rows: int = 10) -> Report:
+def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
     metric = view.default_metric
     ranks: dict[int, RankSummary] = {}
     for part in view.parts:
         summary = ranks.setdefault(part.rank, RankSummary(part.rank, [], None))
         summary.steps += [
             StepTime(
-                step.number, step.stage, step.time, part.window, step.batch_size, step.tokens, step.paused
+                step.number,
+                step.stage,
+                step.time,
+                part.window,
+                step.batch_size,
+                step.tokens,
+                step.paused,
+                parts_of(part, row),
             )
-            for step in view.steps(part)
+            for row, step in enumerate(part.trace.steps)
+            if view.selection.admits(step)
         ]
         _add_device_time(view, part, summary)
     tops = {key: top(view, (key,), metric, rows) for key in _TABLES}
@@ -93,7 +111,7 @@ def report(view: View, rows: int = 10) -> Report:
         total_ns=tops["op"].total_ns,
         ranks=list(ranks.values()),
         steps=_statistics([step for summary in ranks.values() for step in summary.steps]),
-        device_names=sorted({name for part in view.parts for name in _devices_used(part)}),
+        device_names=sorted({name for part in view.parts for name in devices_used(part)}),
         device_busy_share=sum(device.busy_ns for device in devices) / span_ns if span_ns else None,
         coverage=view.coverage(),
         tops={
@@ -104,6 +122,10 @@ def report(view: View, rows: int = 10) -> Report:
         source=sources(view, tops["line"]),
         compiled=compiled(view, rows),
         compilations=compilations(view),
+        diagnosis=diagnose(view),
+        breakdown=breakdown(view),
+        rates=rates(view, peak or GivenPeak()),
+        memory=memory_use(view),
         stages=by_stage(view),
         runs=whole_runs(view),
         findings=view.findings,
@@ -115,11 +137,6 @@ def _statistics(steps: list[StepTime]) -> StepStatistics | None:
         return None
     numbers, times = [step.step for step in steps], [step.duration_ns for step in steps]
     return StepStatistics(min(numbers), max(numbers), round(median(times)), min(times), max(times))
-
-
-def _devices_used(part: Owned) -> set[str]:
-    names = part.trace.device_names
-    return {names[track.device] for track in part.trace.tracks if track.device in names} - {""}
 
 
 def _add_device_time(view: View, part: Owned, summary: RankSummary) -> None:

@@ -7,10 +7,8 @@ import numpy as np
 
 from tracelamp.analysis.view import View
 from tracelamp.model import owned
-from tracelamp.model.arrays import NONE, group, sum_by
-from tracelamp.model.intervals import Cover
+from tracelamp.model.arrays import group, sum_by
 from tracelamp.model.owned import Metric, Owned
-from tracelamp.model.trace import Kind, is_device_work, paused
 
 _TOP_OPS = 5
 Key = tuple[str, int | None]
@@ -67,20 +65,8 @@ def by_stage(view: View) -> list[StageRow]:
 
 
 def _add_steps(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tally]) -> None:
-    trace, spans = part.trace, part.trace.spans
-    start = np.array([step.start for step in trace.steps], np.int64)
-    end = start + np.array([step.duration for step in trace.steps], np.int64)
-    on_device = view.default_metric == "device"
-    rows = np.flatnonzero(is_device_work(spans.kind) if on_device else spans.kind == Kind.OP)
-    finish, step = spans.start[rows] + spans.duration[rows], part.spans.step[rows]
-    if on_device:
-        np.maximum.at(end, step[step != NONE], finish[step != NONE])
-    # Where the host runs ahead, a step's time begins only as the one before ends.
-    reached = np.maximum.accumulate(end)
-    start = np.minimum(np.maximum(start, np.append(start[:1], reached[:-1])), end)
-    unseen = paused(trace.pauses, "device" if on_device else "ops")
-    time = end - start - unseen.within(start, end)
-    busy = (Cover.of(spans.start[rows], finish) - unseen).within(start, end)
+    trace = part.trace
+    time, busy, gap = (part.digest.columns[name] for name in ("until_done", "working", "until_next"))
     for at, (key, known) in enumerate(zip(keys, trace.steps, strict=True)):
         if view.selection.admits(known):
             tally = tallies.setdefault(key, Tally())
@@ -90,7 +76,7 @@ def _add_steps(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tall
                 tally.tokens += known.tokens
                 tally.time_with_tokens_ns += int(time[at])
             if at + 1 < len(keys) and trace.steps[at + 1].number == known.number + 1:
-                tally.gaps.append(max(int(start[at + 1] - end[at]), 0))
+                tally.gaps.append(int(gap[at]))
 
 
 def _add_ops(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tally]) -> None:

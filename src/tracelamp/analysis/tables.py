@@ -10,7 +10,7 @@ from tracelamp.analysis.view import View
 from tracelamp.model import owned
 from tracelamp.model.arrays import NONE, Array, pick, runs
 from tracelamp.model.nesting import nest
-from tracelamp.model.owned import METRICS, Owned
+from tracelamp.model.owned import TIME_METRICS, Owned
 from tracelamp.model.trace import FusedOp, Kind, is_device_work
 
 
@@ -78,7 +78,7 @@ def spans(view: View) -> pl.DataFrame:
 def work(view: View) -> pl.DataFrame:
     frames = []
     for part in view.parts:
-        for metric in METRICS:
+        for metric in TIME_METRICS:
             rows = view.work(part, metric)
             labels = {key: labelled(part, rows, key) for key in (*owned.OWNER_KEYS, "shape")}
             frames.append(
@@ -126,6 +126,28 @@ def steps(view: View) -> pl.DataFrame:
         for step in view.steps(part)
     ]
     return pl.DataFrame(rows, schema, orient="row")
+
+
+def memory(view: View) -> pl.DataFrame:
+    frames = []
+    for part in view.parts:
+        rows = np.flatnonzero(view.admitted(part, part.memory_owners.step))
+        events, owners = part.trace.memory.take(rows), part.memory_owners.take(rows)
+        frames.append(
+            _frame(
+                part,
+                device=_texts(part.trace.names, events.device),
+                start_ns=events.time,
+                bytes=events.bytes,
+                address=_rows(events.address),
+                **{
+                    key: _texts(part.owner_names, part.owners[key][owners.stack])
+                    for key in ("op", "line", "module", "phase")
+                },
+                **_step_columns(part, owners.step),
+            )
+        )
+    return pl.concat(frames)
 
 
 def pauses(view: View) -> pl.DataFrame:
@@ -179,10 +201,10 @@ def findings(view: View) -> pl.DataFrame:
 
 
 def top_frame(top: Top) -> pl.DataFrame:
-    schema = {**dict.fromkeys(top.keys, pl.String), "time_ns": pl.Int64, "count": pl.Int64}
-    return pl.DataFrame([(*row.owners, row.time_ns, row.count) for row in top.rows], schema, orient="row")
+    schema = {**dict.fromkeys(top.keys, pl.String), **dict.fromkeys(top.value_names, pl.Int64)}
+    return pl.DataFrame([(*row.owners, *top.values(row)) for row in top.rows], schema, orient="row")
 
 
 TABLES: dict[str, Callable[[View], pl.DataFrame]] = {
-    table.__name__: table for table in (work, spans, steps, pauses, stacks, fusions, findings)
+    table.__name__: table for table in (work, spans, steps, memory, pauses, stacks, fusions, findings)
 }

@@ -1,6 +1,6 @@
 """Time grouped by owners."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +17,10 @@ KEYS = (*owned.OWNER_KEYS, "step", "stage", "rank", "shape")
 @dataclass
 class Row:
     owners: tuple[str, ...]
-    time_ns: int
+    time_ns: int  # For the memory metric, the bytes allocated.
     count: int
     share: float
+    freed_bytes: int = 0
 
 
 @dataclass
@@ -29,6 +30,15 @@ class Top:
     total_ns: int
     rows: list[Row]
     rest: Row | None  # The rows beyond the limit together; `count` is how many they are.
+
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        return ("bytes", "freed_bytes", "count") if self.metric == "memory" else ("time_ns", "count")
+
+    def values(self, row: Row) -> tuple[int, ...]:
+        return (
+            (row.time_ns, row.freed_bytes, row.count) if self.metric == "memory" else (row.time_ns, row.count)
+        )
 
 
 def parse_keys(by: str | Sequence[str]) -> tuple[str, ...]:
@@ -42,9 +52,30 @@ def parse_keys(by: str | Sequence[str]) -> tuple[str, ...]:
 def top(view: View, keys: tuple[str, ...], metric: Metric, limit: int = 0) -> Top:
     if limit < 0:
         raise UsageError(f"The limit must be 0, for all rows, or more; not {limit}.")
-    sums: dict[tuple[str, ...], list[int]] = {}
-    for part in view.parts:
-        work = view.work(part, metric)
+    sums = grouped([(part, view.work(part, metric)) for part in view.parts], keys)
+    freed = (
+        grouped([(part, view.selected(part, part.digest.freed)) for part in view.parts], keys)
+        if metric == "memory"
+        else {}
+    )
+    total = sum(time for time, _ in sums.values())
+    rows = [
+        Row(label, time, count, time / (total or 1), freed.get(label, (0, 0))[0])
+        for label, (time, count) in (dict.fromkeys(freed, (0, 0)) | sums).items()
+    ]
+    rows.sort(key=lambda row: (-row.time_ns, -row.freed_bytes, row.owners))
+    beyond = rows[limit:] if limit else []
+    time = sum(row.time_ns for row in beyond)
+    rest = Row((), time, len(beyond), time / (total or 1)) if beyond else None
+    return Top(metric, keys, total, rows[: limit or None], rest)
+
+
+def grouped(
+    works: Iterable[tuple[Owned, Work]], keys: Sequence[str]
+) -> dict[tuple[str, ...], tuple[int, int]]:
+    """Time and count by owners."""
+    sums: dict[tuple[str, ...], tuple[int, int]] = {}
+    for part, work in works:
         columns = [labelled(part, work, key) for key in keys]
         groups, samples = group(*(numbers for numbers, _ in columns))
         labels = zip(
@@ -52,16 +83,15 @@ def top(view: View, keys: tuple[str, ...], metric: Metric, limit: int = 0) -> To
         )
         times, counts = (sum_by(groups, values, len(samples)).tolist() for values in (work.time, work.count))
         for label, time, count in zip(labels, times, counts, strict=True):
-            known = sums.setdefault(label, [0, 0])
-            known[0] += time
-            known[1] += count
-    total = sum(time for time, _ in sums.values())
-    rows = [Row(label, time, count, time / (total or 1)) for label, (time, count) in sums.items()]
-    rows.sort(key=lambda row: (-row.time_ns, row.owners))
-    beyond = rows[limit:] if limit else []
-    time = sum(row.time_ns for row in beyond)
-    rest = Row((), time, len(beyond), time / (total or 1)) if beyond else None
-    return Top(metric, keys, total, rows[: limit or None], rest)
+            known_time, known_count = sums.get(label, (0, 0))
+            sums[label] = (known_time + time, known_count + count)
+    return sums
+
+
+def heaviest(works: Iterable[tuple[Owned, Work]], key: str) -> str | None:
+    """The owner with the most time, bracketed names aside."""
+    sums = {name: time for (name,), (time, _) in grouped(works, [key]).items() if name not in owned.UNOWNED}
+    return max(sorted(sums), key=sums.__getitem__, default=None)
 
 
 def labelled(part: Owned, work: Work, key: str) -> tuple[Array, list[str]]:
@@ -80,11 +110,13 @@ def labelled(part: Owned, work: Work, key: str) -> tuple[Array, list[str]]:
 
 def sources(view: View, table: Top) -> dict[str, str]:
     """The text of the table's `path:number` lines, where the recording stored it."""
-    found = {}
-    for line in {row.owners[table.keys.index("line")] for row in table.rows if "line" in table.keys}:
-        path, _, number = line.rpartition(":")
-        for part in view.parts if number.isdecimal() else ():
-            if text := part.trace.source_lines.get(path, {}).get(int(number)):
-                found[line] = text.strip()
-                break
-    return found
+    lines = {row.owners[table.keys.index("line")] for row in table.rows if "line" in table.keys}
+    return {line: text for line in lines if (text := source_of(view, line))}
+
+
+def source_of(view: View, line: str | None) -> str:
+    path, _, number = (line or "").rpartition(":")
+    texts = (
+        part.trace.source_lines.get(path, {}).get(int(number)) for part in view.parts if number.isdecimal()
+    )
+    return next(filter(None, texts), "").strip()

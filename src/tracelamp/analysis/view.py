@@ -12,7 +12,7 @@ from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.common.stages import stage_name
 from tracelamp.model import owned
 from tracelamp.model.arrays import Array
-from tracelamp.model.owned import METRICS, Metric, Owned, Recording, Work
+from tracelamp.model.owned import METRICS, TIME_METRICS, Metric, Owned, Recording, Work
 from tracelamp.model.trace import Step
 
 COVERAGE_KEYS = ("op", "module", "line")
@@ -88,7 +88,11 @@ class View:
         return mask
 
     def work(self, part: Owned, metric: Metric) -> Work:
-        work = part.work[metric]
+        return self.selected(part, part.work[metric])
+
+    def selected(self, part: Owned, work: Work) -> Work:
+        if self.selection.step is None and self.selection.stage is None:
+            return work
         return work.take(self.admitted(part, work.step))
 
     @cached_property
@@ -106,7 +110,7 @@ class View:
             raise NothingToShowError(
                 f"The run has no finished window. tracelamp report shows its step times.{reasons}"
             )
-        if not any(len(self.work(part, metric)) for part in self.parts for metric in METRICS):
+        if not any(len(self.work(part, metric)) for part in self.parts for metric in TIME_METRICS):
             raise NothingToShowError(f"There is no operator, Python or device work to show.{self._reasons()}")
 
     def _reasons(self) -> str:
@@ -120,6 +124,10 @@ class View:
         if any(len(self.work(part, metric)) for part in self.parts):
             return metric
         self.require_work()
+        if metric == "memory":
+            raise NothingToShowError(
+                "No allocation was recorded. Record with tracelamp run --memory, or profile_memory=True in torch.profiler."
+            )
         other = next(known for known in METRICS if known != metric)
         raise NothingToShowError(f"There is no {metric} time here. Try --metric {other}.{self._reasons()}")
 

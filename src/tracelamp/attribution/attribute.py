@@ -4,6 +4,7 @@ import numpy as np
 
 from tracelamp.attribution import threads
 from tracelamp.attribution.backward import backward_nodes
+from tracelamp.attribution.digest import digested
 from tracelamp.attribution.owners import owners_of
 from tracelamp.attribution.paths import Merger, SpanPath
 from tracelamp.attribution.threads import StepIndex, Thread
@@ -18,7 +19,7 @@ _MAKES_NODE, _LINKED_NODE = 1, 2
 
 
 def attribute(trace: Trace) -> Owned:
-    return _Attribution(trace).result()
+    return digested(_Attribution(trace).result())
 
 
 class _Attribution:
@@ -27,6 +28,10 @@ class _Attribution:
         self._merger = Merger(trace.python_stacks)
         self._owners = SpanOwners(none(count), none(count), none(count), none(count))
         self._path, self._python = none(count), none(count)
+        events = trace.memory
+        self._memory = Work(
+            none(len(events)), none(len(events)), none(len(events)), events.bytes, np.ones_like(events.bytes)
+        )
 
     def result(self) -> Owned:
         trace, steps = self._trace, StepIndex(self._trace)
@@ -53,16 +58,17 @@ class _Attribution:
         continues_from = none(len(trace.spans))
         continues_from[nodes[forward >= 0]] = self._forward_stacks(forward[forward >= 0])
 
-        working = self._working_tracks(hosts)
+        working, self._memory.step = self._working_tracks(hosts), steps.at(trace.memory.time)
         host_parts = []
         while hosts:
             thread = hosts.pop()
             parts = self._host_work(thread, continues_from[thread.rows])
             host_parts += parts if thread.track in working else []
-        work: dict[owned.Metric, Work] = {"host": _joined(host_parts), "device": self._device_work(steps)}
+        work: dict[owned.Metric, Work] = {"host": Work.joined(host_parts), "device": self._device_work(steps)}
+        work["memory"] = self._memory.take(self._memory.time > 0).summed()
         stacks = self._merger.stacks.build()
         links = np.column_stack([nodes, forward])[forward >= 0]
-        return Owned(trace, self._owners, stacks, *owners_of(stacks), work, links)
+        return Owned(trace, self._owners, stacks, *owners_of(stacks), work, links, self._memory)
 
     def _borrow_python(self, thread: Thread, nodes: Array) -> None:
         """On a GPU, backward runs on a thread with no Python, on behalf of the one that called it."""
@@ -138,12 +144,30 @@ class _Attribution:
         path, shape = self._path[rows], self._owners.shape[rows]
         forward = pick(continues_from, thread.tree.innermost(continues_from >= 0))
         stack = self._owners.stack[rows] = self._stacks(path, self._python[rows], forward)
+        self._own_memory(thread, forward)
         is_op = self._trace.spans.kind[rows] == Kind.OP
         gap_stack = self._stacks(pick(path, gaps.span), gaps.python, pick(forward, gaps.span))
         return [
             Work(stack, shape, thread.step, thread.solid_time, is_op).summed(),
             Work(gap_stack, pick(shape, gaps.span), gaps.step, gaps.time, np.zeros_like(gaps.time)).summed(),
         ]
+
+    def _own_memory(self, thread: Thread, forward: Array) -> None:
+        events = np.flatnonzero(self._trace.memory.track == thread.track)
+        if not len(events):
+            return
+        time, rows, timeline = (
+            self._trace.memory.time[events],
+            thread.rows,
+            self._trace.timelines.get(thread.track),
+        )
+        changes, innermost = thread.tree.timeline(np.arange(len(forward), dtype=np.int32))
+        span = pick(innermost, np.searchsorted(changes, time, "right") - 1)
+        python = none(len(time)) if timeline is None else threads.stack_at(timeline, time)
+        is_solid = pick(thread.anchor, span) == threads.ENCLOSES_NOTHING
+        python = np.where(is_solid, pick(self._python[rows], span), python)
+        self._memory.stack[events] = self._stacks(pick(self._path[rows], span), python, pick(forward, span))
+        self._memory.shape[events] = pick(self._owners.shape[rows], span)
 
     def _device_work(self, steps: StepIndex) -> Work:
         spans, owners, merger = self._trace.spans, self._owners, self._merger
@@ -176,11 +200,3 @@ class _Attribution:
 
 def _shifted(rows: Array, offset: int) -> Array:
     return np.where(rows == NONE, rows, rows + offset)
-
-
-def _joined(parts: list[Work]) -> Work:
-    columns = (
-        np.concatenate([none(0), *(getattr(part, name) for part in parts)])
-        for name in Work.__dataclass_fields__
-    )
-    return Work(*columns).summed()

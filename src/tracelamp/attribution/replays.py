@@ -6,6 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from tracelamp.attribution.digest import digested
 from tracelamp.attribution.owners import owners_of
 from tracelamp.common.findings import Finding
 from tracelamp.common.text import duration
@@ -84,6 +85,7 @@ class _Joiner:
         if not self._used:
             return replace(part, trace=trace)
         trace.names = list(self._names)
+        trace.meanings = np.append(trace.meanings, np.zeros(len(trace.names) - len(trace.meanings), np.int8))
         for capture in self._used:
             trace.lines = capture.part.trace.lines if trace.lines == "none" else trace.lines
             for path, lines in capture.part.trace.source_lines.items():
@@ -93,15 +95,8 @@ class _Joiner:
         work = Work(self._stack[rows], self._shape[rows], step, time, np.ones_like(rows)).summed()
         names, owners = owners_of(stacks)
         spans = replace(part.spans, stack=self._stack, shape=self._shape)
-        return replace(
-            part,
-            trace=trace,
-            spans=spans,
-            stacks=stacks,
-            owner_names=names,
-            owners=owners,
-            work={**part.work, "device": work},
-        )
+        joined = replace(part, trace=trace, spans=spans, stacks=stacks, owner_names=names, owners=owners)
+        return digested(replace(joined, work={**part.work, "device": work}))
 
     def _findings(self) -> list[Finding]:
         found = (

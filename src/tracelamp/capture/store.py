@@ -44,13 +44,22 @@ def distributed_rank() -> tuple[int | None, int | None]:
     return None, None
 
 
+def _processor() -> str:
+    model = ""
+    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as described:
+        model = next(
+            (line.partition(":")[2].strip() for line in described if line.startswith("model name")), ""
+        )
+    return f"{os.cpu_count()} cores of {model}" if model else f"{os.cpu_count()} cores"
+
+
 class Store:
     def __init__(self, run_folder: Path, request: Request) -> None:
         self.run_folder, self.request = run_folder, request
         self.manifest = Manifest(
             runfolder.FORMAT, __version__, socket.gethostname(), os.getpid(), time.time_ns(), asdict(request)
         )
-        self.manifest.parent_pid = os.getppid()
+        self.manifest.parent_pid, self.manifest.processor = os.getppid(), _processor()
         self.log = StepLog(self.manifest.stages)
         self.is_stale = False  # The manifest has changed in a way that is worth writing.
         self._folder: Path | None = None

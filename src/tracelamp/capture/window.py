@@ -1,5 +1,7 @@
 """One window: the backends that collect together, on one thread, between a start and a stop."""
 
+import gzip
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,8 +29,9 @@ class Window:
         self.plan = plan
         self.owner = threading.get_ident()
         self.record = WindowRecord(threading.get_native_id(), 0, 0, time.time_ns() - time.perf_counter_ns())
-        packs = plan.trigger != "start" or plan.request.by_stage or plan.request.every is not None
-        self.context = WindowContext(warm_up, packs, self.note, [], attend)
+        # Such windows pile up, so compressing them is worth the job's time.
+        self._packs = plan.trigger != "start" or plan.request.by_stage or plan.request.every is not None
+        self.context = WindowContext(warm_up, self.note, [], attend)
         self.pauses = Pauses(self.record.pauses, self._containing)
         self.start_wait_ns = 0
         self._waiting = backends
@@ -112,7 +115,9 @@ class Window:
         record = self.record
         for backend in self._backends:
             with self._containing(backend, "save"):
-                record.backends[backend.name] = backend.save(folder)
+                entry = record.backends[backend.name] = backend.save(folder)
+                if self._packs and "file" in entry:
+                    entry["file"] = _packed(folder / entry["file"]).name
         for label, start_ns, end_ns, thread in self._spans:
             if thread == self.owner:
                 name = label_text(label)
@@ -138,3 +143,15 @@ class Window:
             if abandon:
                 with self._containing(backend, "be abandoned"):
                     backend.abandon()
+
+
+def _packed(path: Path) -> Path:
+    packed = path.with_name(f"{path.name}.gz")
+    with (
+        runfolder.appearing_whole(packed) as partial,
+        path.open("rb") as plain,
+        gzip.open(partial, "wb", 1) as out,
+    ):
+        shutil.copyfileobj(plain, out, 1 << 20)
+    path.unlink()
+    return packed

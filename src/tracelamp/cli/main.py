@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tracelamp._version import __version__
-from tracelamp.cli import capture, check, ctl, doctor, export, options, report, run, sql, top
+from tracelamp.cli import capture, check, ctl, diff, doctor, export, options, report, run, sql, top
 from tracelamp.common.errors import TracelampError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,7 @@ for verb in (
     top.top,
     export.export,
     check.check,
+    diff.diff,
     sql.sql,
     capture.capture,
     ctl.ctl,

@@ -31,7 +31,8 @@ Rank = Annotated[str | None, typer.Option("--rank", metavar="N|A-B", help="Only 
 Step = Annotated[str | None, typer.Option("--step", metavar="N|A-B", help="Only these steps.")]
 Stage = Annotated[str | None, typer.Option("--stage", metavar="NAME", help="Only steps of this stage.")]
 Metric = Annotated[
-    str | None, typer.Option("--metric", metavar="device|host", help="Default: device, where there is any.")
+    str | None,
+    typer.Option("--metric", metavar="device|host|memory", help="Default: device, where there is any."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV. Findings go to stderr.")]

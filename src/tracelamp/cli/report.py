@@ -12,7 +12,13 @@ TERMINAL_ROWS = 6
 def report(
     paths: options.Paths,
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a page with a flame graph.")
+        Path | None, typer.Option(metavar="FILE", help="Also write the full report, as one page.")
+    ] = None,
+    peak_tflops: Annotated[
+        float | None, typer.Option(metavar="N", min=1e-6, help="A device's peak TFLOP/s.")
+    ] = None,
+    peak_gbps: Annotated[
+        float | None, typer.Option(metavar="N", min=1e-6, help="Its memory's peak GB/s.")
     ] = None,
     rank: options.Rank = None,
     step: options.Step = None,
@@ -20,21 +26,22 @@ def report(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Say where the time went."""
+    """Say where the time went, and what to do about it."""
+    from tracelamp.analysis.rates import GivenPeak
     from tracelamp.analysis.report import report as summarise
 
-    view = options.read(paths, rank, step, stage)
+    view, peak = options.read(paths, rank, step, stage), GivenPeak(peak_tflops, peak_gbps)
     if as_json:  # Even with no work in it: its findings say why.
         from tracelamp.render.as_json import report as report_json
 
-        options.print_json(report_json(summarise(view)))
+        options.print_json(report_json(summarise(view, peak=peak)))
     view.require_something()
     if not as_json:
         from tracelamp.render.terminal import Terminal
 
-        Terminal(sys.stdout).report(summarise(view, TERMINAL_ROWS))
+        Terminal(sys.stdout).report(summarise(view, TERMINAL_ROWS, peak))
     if html is not None:
         from tracelamp.render.exports import write_page
 
-        write_page(view, html)
+        write_page(view, html, peak)
         options.say(f"wrote {html}")

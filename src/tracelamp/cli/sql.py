@@ -6,7 +6,7 @@ import typer
 from tracelamp.cli import options
 
 _QUERY_HELP = (
-    "DuckDB SQL over the tables work, spans, steps, pauses, stacks, fusions and findings. Try: DESCRIBE work"
+    "DuckDB SQL over work, spans, steps, memory, pauses, stacks, fusions and findings. Try: DESCRIBE work"
 )
 
 

@@ -36,8 +36,8 @@ def top(
 
         write(
             sys.stdout,
-            [*keys, "time_ns", "count"],
-            ((*row.owners, row.time_ns, row.count) for row in table.rows),
+            [*keys, *table.value_names],
+            ((*row.owners, *table.values(row)) for row in table.rows),
         )
         if table.rest:
             options.say(f"{table.rest.count:,} more rows were left out. --limit 0 gives all.")

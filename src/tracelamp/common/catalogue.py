@@ -386,5 +386,37 @@ _AUDIT = {
     ),
 }
 
-SECTIONS = {"While recording": _RECORDING, "While reading": _READING, "From the audit": _AUDIT}
+_COMPARING = {
+    "too-few-steps": Entry(
+        "warning",
+        "comparisons",
+        "There are too few like steps to tell a change from noise.",
+        "Record at least 3 steps of the same stage and batch size on each side; 20 give much tighter margins.",
+    ),
+    "steps-unmatched": Entry(
+        "warning",
+        "steps",
+        "Some steps have too few of their stage and batch size on the other side, and are left out.",
+        "Record both sides under the same load.",
+    ),
+    "hardware-differs": Entry(
+        "warning",
+        "comparisons",
+        "The two were recorded on different hardware, so a change may not be the code's.",
+        "Record both on one machine.",
+    ),
+    "options-differ": Entry(
+        "warning",
+        "comparisons",
+        "The two were recorded with different options, which cost different amounts of time.",
+        "Record both in the same way.",
+    ),
+}
+
+SECTIONS = {
+    "While recording": _RECORDING,
+    "While reading": _READING,
+    "From the audit": _AUDIT,
+    "From diff": _COMPARING,
+}
 CATALOGUE = {code: entry for section in SECTIONS.values() for code, entry in section.items()}

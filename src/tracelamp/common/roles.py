@@ -4,7 +4,7 @@ import re
 import sys
 from typing import Literal
 
-Role = Literal["user", "model", "library", "framework", "generated", "backward", "import"]
+Role = Literal["user", "model", "library", "framework", "generated", "backward", "import", "compile"]
 
 # Which line owns the time: the innermost of those worth most.
 LINE_WORTH = {"user": 3, "model": 3, "library": 2, "framework": 1, "backward": 1}
@@ -30,6 +30,12 @@ _KNOWN_LIBRARIES = frozenset(
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d\.\d+t?|Lib)/")
 _GENERATED = re.compile(r"torchinductor|inductor_cache|torch_compile_cache")
+_COMPILER_ENTRIES = {
+    ("torch/_dynamo/convert_frame.py", "_compile"),
+    ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
+    ("jax/_src/compiler.py", "compile_or_get_cached"),
+    ("jax/_src/interpreters/mlir.py", "lower_jaxpr_to_module"),
+}
 _BACKWARD_CALLS = frozenset({"backward", "grad"})
 
 
@@ -67,6 +73,8 @@ def package_role(inside: str, function: str) -> Role:
     name = function.rsplit(".", 1)[-1]
     if inside == "torch/autograd/__init__.py" and name in _BACKWARD_CALLS:
         return "backward"
+    if (inside, name) in _COMPILER_ENTRIES:
+        return "compile"
     if _top_name(inside) in _FRAMEWORKS:
         return "framework"
     return "model" if name.startswith("forward") or "/models/" in inside else "library"

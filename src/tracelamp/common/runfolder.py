@@ -136,6 +136,7 @@ class Manifest:
     started_ns: int
     request: dict[str, Any]
     parent_pid: int | None = None
+    processor: str = ""
     state: str = "idle"
     ended_ns: int | None = None
     rank: int | None = None

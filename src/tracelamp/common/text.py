@@ -32,3 +32,18 @@ def plural(count: int, noun: str) -> str:
 def natural(text: str) -> tuple[int, str]:
     """A sort key that puts 9 before 10."""
     return len(text), text
+
+
+def size(count: float) -> str:
+    for unit, each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(count) >= each:
+            return f"{count / each:.{2 if abs(count) < 10 * each else 1}f} {unit}"
+    return f"{count:.0f} B"
+
+
+def amount(metric: str, value: float) -> str:
+    return size(value) if metric == "memory" else duration(value)
+
+
+def metric_name(metric: str) -> str:
+    return "memory allocated" if metric == "memory" else f"{metric} time"

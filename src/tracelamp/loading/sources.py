@@ -32,7 +32,9 @@ class OwnProcess:
     @property
     def identity(self) -> Process:
         manifest = self.manifest
-        return Process(manifest.host, str(manifest.pid), manifest.rank, manifest.world_size, promised=True)
+        return Process(
+            manifest.host, str(manifest.pid), manifest.rank, manifest.world_size, True, manifest.processor
+        )
 
     @property
     def is_running(self) -> bool:

@@ -3,14 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from tracelamp.common.findings import Finding
-from tracelamp.model.arrays import Array, group, sum_by
+from tracelamp.model.arrays import Array, group, none, sum_by
 from tracelamp.model.history import History
 from tracelamp.model.stacks import Stacks
-from tracelamp.model.trace import Compilation, Trace
+from tracelamp.model.trace import Compilation, Cost, Trace
 
-Metric = Literal["device", "host"]
-METRICS: tuple[Metric, ...] = ("device", "host")
+Metric = Literal["device", "host", "memory"]
+TIME_METRICS: tuple[Metric, ...] = ("device", "host")
+METRICS: tuple[Metric, ...] = (*TIME_METRICS, "memory")
 
 OWNER_KEYS = ("op", "kernel", "line", "function", "module", "phase", "program", "link")
 
@@ -48,7 +51,10 @@ UNOWNED = frozenset(
 
 @dataclass
 class Work:
-    """One metric's time, summed by (stack, shape, step). Every nanosecond is in exactly one row."""
+    """One metric's time, summed by (stack, shape, step). Every nanosecond is in exactly one row.
+
+    For the memory metric, `time` is bytes.
+    """
 
     stack: Array
     shape: Array
@@ -58,6 +64,14 @@ class Work:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @classmethod
+    def joined(cls, parts: "list[Work]") -> "Work":
+        columns = (
+            np.concatenate([none(0), *(getattr(part, name) for part in parts)])
+            for name in cls.__dataclass_fields__
+        )
+        return cls(*columns).summed()
 
     def summed(self) -> "Work":
         groups, samples = group(self.stack, self.shape, self.step)
@@ -82,6 +96,37 @@ class SpanOwners:
 
 
 @dataclass
+class DeviceMemory:
+    """One allocator over one window. Only blocks that were allocated in the window have an owner."""
+
+    device: str
+    peak_bytes: int
+    peak_time: int
+    alive_at_peak: Work
+    kept: Work  # Still alive at the window's end.
+    at_step_ends: Array
+    curve: Array  # Rows of (time, bytes), thinned.
+    unmatched_frees: int
+
+
+@dataclass
+class Digest:
+    """All that analysis needs from a trace's spans, by step.
+
+    Each column has a row for each step, and one more for the whole trace, which is used where it has no steps.
+    """
+
+    columns: dict[str, Array]
+    evidence: dict[str, Work]  # By kind of loss. `time` is the most that removing it could gain.
+    costs: list[Cost]
+    costed: Work  # Its `shape` indexes `costs`.
+    memory: list[DeviceMemory]
+    freed: Work
+    findings: list[Finding]  # About its device's events.
+    has_ops: bool
+
+
+@dataclass
 class Owned:
     trace: Trace
     spans: SpanOwners
@@ -90,6 +135,8 @@ class Owned:
     owners: dict[str, Array]  # For each of OWNER_KEYS, a column beside `stacks` that indexes `owner_names`.
     work: dict[Metric, Work]
     backward_links: Array  # Rows of (backward span, forward span).
+    memory_owners: Work  # A row for each of the trace's memory events.
+    digest: Digest = None  # type: ignore[assignment]  # It is made from all of the above.
     rank: int = 0
     window: int = 0
 

@@ -1,11 +1,12 @@
 """Stacks as (parent, frame) rows. A parent's row always comes before its children's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tracelamp.model.arrays import NONE, Array, Interner
+from tracelamp.model.arrays import NONE, Array, Interner, none, pick
 
 # python, module: the Python side. op, annotation, runtime: host spans. kernel: device work.
 # program: a compiled XLA program. backward, inferred: markers after a stack that is borrowed.
@@ -41,6 +42,19 @@ class Stacks:
 
     def __len__(self) -> int:
         return len(self.parent)
+
+    def ending_in(self, is_chosen: Callable[[Frame], bool]) -> Array:
+        chosen: Array = np.array([is_chosen(frame) for frame in self.frames], np.bool_)[self.frame]
+        return chosen
+
+    def nearest(self, chosen: Array) -> Array:
+        """For each row, the innermost chosen one among itself and its ancestors, or NONE."""
+        if not chosen.any():
+            return none(len(self))
+        nearest = np.where(chosen, np.arange(len(self), dtype=np.int32), self.parent)
+        while not np.array_equal(jumped := pick(nearest, nearest), nearest):
+            nearest = jumped
+        return nearest
 
     def spelled_out(self, row: int) -> list[Frame]:
         """Outermost first."""

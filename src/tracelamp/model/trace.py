@@ -26,6 +26,20 @@ class Kind(IntEnum):
     COUNTER_RANGE = 10
 
 
+class Meaning(IntEnum):
+    """What a span's name says about it, whichever vendor spelled it."""
+
+    PLAIN = 0
+    SYNC = 1  # A call that waits for the device.
+    COLLECTIVE = 2
+    PAGEABLE = 3  # A copy to or from memory that is not pinned.
+    FP32_MATMUL = 4  # A kernel that multiplies matrices without tensor cores.
+    TF32_MATMUL = 5
+    COMPILE = 6
+    FUSED_UPDATE = 7  # An operator over a whole list of tensors.
+    TRANSFER = 8  # A thunk that moves data, or waits for that.
+
+
 def is_device_work(kind: Array) -> Array:
     return (kind >= Kind.KERNEL) & (kind <= Kind.MEMSET)
 
@@ -88,6 +102,45 @@ class Compilation(NamedTuple):
     duration: int
 
 
+class Cost(NamedTuple):
+    """The arithmetic and the least memory traffic of one call."""
+
+    op: str
+    family: str  # matmul, convolution or attention.
+    shape: str
+    dtype: str
+    flops: float
+    bytes: float
+
+
+@dataclass
+class Costs:
+    table: list[Cost]
+    rows: Array  # Of the spans that have one.
+    cost: Array  # Beside `rows`.
+
+
+@dataclass
+class MemoryEvents:
+    """In order of time. `device` indexes `Trace.names`."""
+
+    track: Array
+    time: Array
+    bytes: Array  # Negative for a free.
+    address: Array
+    device: Array
+    total: Array  # What the allocator had out afterwards.
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def take(self, rows: Array) -> "MemoryEvents":
+        return MemoryEvents(*(getattr(self, name)[rows] for name in self.__dataclass_fields__))
+
+    def in_order(self) -> "MemoryEvents":
+        return self.take(self.time.argsort(kind="stable"))
+
+
 @dataclass
 class Graph:
     """A captured CUDA or HIP graph."""
@@ -137,6 +190,7 @@ class Process:
     world_size: int | None = None
     # Our manifest states the world size, so every rank was asked to record.
     promised: bool = False
+    processor: str = ""
 
 
 @dataclass
@@ -156,9 +210,13 @@ class Trace:
     timelines: dict[int, Timeline]  # By the track of the thread's operators.
     lines: Literal["exact", "def", "none"]
     graphs: Graphs
+    meanings: Array  # Beside `names`.
+    costs: Costs
+    memory: MemoryEvents
     steps_are_counted: bool  # Its markers have no numbers, so we gave them.
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     device_names: dict[str, str] = field(default_factory=dict)
+    stated_peak: tuple[float, float] | None = None  # FLOP/s and bytes a second, where the file says.
     device_expected: bool = False
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """What a reader has collected for one process, in any order, and how that becomes a trace."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from tracelamp.model.trace import (
     Compilation,
     FusedOp,
     Kind,
+    MemoryEvents,
     Pause,
     Process,
     Spans,
@@ -22,7 +23,7 @@ from tracelamp.model.trace import (
     Trace,
     Track,
 )
-from tracelamp.readers import cuda_names, python_frames, serving_names, torch_names
+from tracelamp.readers import costs, cuda_names, meanings, python_frames, serving_names, torch_names
 
 COLUMNS = {
     "track": np.int32,
@@ -36,11 +37,12 @@ COLUMNS = {
     "order": np.int32,  # The order in which spans began, to nest those whose times are equal.
     "call_stack": np.int32,
     "stack": np.int32,
+    "cost": np.int32,  # A key of `costs`.
     "launched": np.int32,  # The kernel that a launch names, where the format says.
     "link": np.int32,  # 2n at a forward operator and 2n + 1 at its backward node.
 }
 
-_TEXT_COLUMNS = ("name", "shape", "call_stack", "launched")
+_TEXT_COLUMNS = ("name", "shape", "call_stack", "launched", "cost")
 _OTHER_CORRELATIONS_FROM = 2**48
 _LONGEST_NS = 30 * 86_400 * 10**9
 _LONG_NS = 60 * 10**9
@@ -67,6 +69,8 @@ class Draft:
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
+    memory: MemoryEvents = field(default_factory=lambda: MemoryEvents(*[np.empty(0, np.int64)] * 6))
+    stated_peak: tuple[float, float] | None = None
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
     findings: list[Finding] = field(default_factory=list)
 
@@ -108,6 +112,7 @@ class Draft:
             )
             self.add(**columns)
         self.device_names |= other.device_names
+        self.stated_peak = self.stated_peak or other.stated_peak
         self.device_expected |= other.device_expected
         self.fused_ops += other.fused_ops
         self.compilations += other.compilations
@@ -159,6 +164,10 @@ class Draft:
             compilations=self.compilations,
             pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
             graphs=graphs,
+            meanings=meanings.meanings(names, spans.name),
+            costs=costs.costs(self.columns.get("cost"), names),
+            memory=replace(self.memory, time=self.memory.time - origin).in_order(),
+            stated_peak=self.stated_peak,
             steps_are_counted=self.steps_are_counted,
             findings=self.findings,
         )
@@ -215,6 +224,7 @@ class Draft:
         columns = [name for name in _TEXT_COLUMNS if name in self.columns]
         for name in columns:
             used[self.columns[name]] = True
+        used[self.memory.device] = True
         order = sorted(np.flatnonzero(used[:-1]).tolist(), key=texts.__getitem__)
         new_name = np.full(len(texts) + 1, NONE, np.int32)
         new_name[order] = np.arange(len(order))
@@ -227,6 +237,9 @@ class Draft:
         position = {track: at for at, track in enumerate(tracks)}
         new_track = np.array([position[track] for track in self.tracks], np.int32)
         self.columns["track"] = pick(new_track, self.column("track"))
+        self.memory = replace(
+            self.memory, track=new_track[self.memory.track], device=new_name[self.memory.device]
+        )
         self.steps = [step._replace(track=int(new_track[step.track])) for step in self.steps]
         self.timelines = {int(new_track[track]): line for track, line in self.timelines.items()}
         return [texts[at] for at in order], tracks

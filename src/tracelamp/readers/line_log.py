@@ -10,6 +10,7 @@ import numpy as np
 from tracelamp.common.runfolder import LEAVE, LEAVE_ALL, LINE_BITS
 from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.stacks import Frame, StackBuilder
+from tracelamp.readers.streams import Stream
 
 # In Inductor's generated module, each fused CPU kernel is called from a line of its own.
 _KERNEL_CALL = re.compile(r"\s*(cpp_fused\w*)\(")
@@ -42,8 +43,11 @@ class Replayed:
 
 def replay(path: Path, entry: LinesEntry, stacks: StackBuilder) -> Replayed:
     """Raises IndexError where the log and its entry disagree."""
-    log = np.fromfile(path, "<i8")
-    log = log[: len(log) // 2 * 2].reshape(-1, 2)
+    data = path.read_bytes()
+    if path.suffix == ".gz":
+        with path.open("rb") as file:
+            data = b"".join(Stream(path, file).blocks)
+    log = np.frombuffer(data, "<i8", len(data) // 16 * 2).reshape(-1, 2)
     kernel_of_stack: dict[int, str] = {}
 
     def advanced(row: int, token: int) -> int:

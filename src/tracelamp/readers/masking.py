@@ -30,6 +30,8 @@ def mask(draft: Draft) -> None:
     )
     draft.keep(~dropped)
 
+    memory = draft.memory  # A free is kept, or its block would pass for a leak.
+    draft.memory = memory.take((memory.bytes < 0) | ~paused(draft.pauses, "memory").holds(memory.time))
     draft.timelines = {track: without(timeline, python) for track, timeline in draft.timelines.items()}
     began = np.array([step.start for step in draft.steps], np.int64)
     lost = unseen.within(began, began + np.array([step.duration for step in draft.steps], np.int64))

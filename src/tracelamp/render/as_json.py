@@ -15,6 +15,8 @@ from tracelamp.common.findings import Finding
 if TYPE_CHECKING:
     from tracelamp.analysis.sql import Answer
 
+_MOST_RATES = 100
+
 
 def document(findings: list[Finding], **content: Any) -> dict[str, Any]:
     return {"schema": 1, **content, "findings": [finding.as_json() for finding in findings]}
@@ -26,17 +28,14 @@ def text(content: dict[str, Any]) -> str:
 
 
 def _rows(table: Top) -> list[dict[str, Any]]:
-    return [
-        {**dict(zip(table.keys, row.owners, strict=True)), "time_ns": row.time_ns, "count": row.count}
-        for row in table.rows
-    ]
+    names = (*table.keys, *table.value_names)
+    return [dict(zip(names, (*row.owners, *table.values(row)), strict=True)) for row in table.rows]
 
 
 def top(table: Top, findings: list[Finding]) -> dict[str, Any]:
+    total = {"total_bytes" if table.metric == "memory" else "total_ns": table.total_ns}
     left_out = table.rest.count if table.rest else 0
-    return document(
-        findings, metric=table.metric, total_ns=table.total_ns, rows=_rows(table), rows_left_out=left_out
-    )
+    return document(findings, metric=table.metric, **total, rows=_rows(table), rows_left_out=left_out)
 
 
 def report(summary: Report) -> dict[str, Any]:
@@ -54,7 +53,12 @@ def report(summary: Report) -> dict[str, Any]:
         ],
         stages=[asdict(row) for row in summary.stages],
         step_log=[asdict(run) for run in summary.runs],
-        advice=[],
+        breakdown=summary.breakdown and asdict(summary.breakdown),
+        rates=[asdict(rate) for rate in summary.rates[:_MOST_RATES]],
+        memory=[asdict(use) for use in summary.memory],
+        verdict=summary.diagnosis.verdict,
+        healthy=summary.diagnosis.healthy,
+        advice=[asdict(advice) for advice in summary.diagnosis.advice],
         stragglers=[],
     )
 

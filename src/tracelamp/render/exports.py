@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tracelamp.analysis.flame import Flame, flame
+from tracelamp.analysis.rates import GivenPeak
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import NothingToShowError, OutputError, UsageError
 from tracelamp.common.findings import Finding
@@ -120,16 +121,16 @@ def export(
     return job.findings
 
 
-def write_page(view: View, path: Path) -> None:
-    from tracelamp.render.page import page
+def write_page(view: View, path: Path, peak: GivenPeak | None = None) -> None:
+    from tracelamp.render.page.document import page
 
     view.require_something()
     with writing(path, view) as out:
-        out.write(page(view).encode())
+        out.write(page(view, peak).encode())
 
 
 @contextmanager
-def writing(path: Path, view: View) -> Iterator[BinaryIO]:
+def writing(path: Path, *inputs: View) -> Iterator[BinaryIO]:
     try:
         if path.is_dir():
             raise OutputError(f"{path} is a folder. Give a file name.")
@@ -138,7 +139,7 @@ def writing(path: Path, view: View) -> Iterator[BinaryIO]:
                 yield out
             return
         path = path.resolve()
-        for part in view.recording.parts:
+        for part in (part for view in inputs for part in view.recording.parts):
             if Path(part.trace.source).resolve() == (path.parent if part.trace.process.promised else path):
                 raise OutputError(f"{path} is part of the input. Give another file name.")
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -26,7 +26,9 @@ def write(out: BinaryIO, flame: Flame, findings: list[Finding]) -> None:
     strings: Interner[str] = Interner({"": 0})
     profile = _pprof.Profile(comment=[strings[printable(str(finding))] for finding in findings])
     profile.sample_type.add(type=strings["calls"], unit=strings["count"])
-    profile.sample_type.add(type=strings[flame.metric], unit=strings["nanoseconds"])
+    profile.sample_type.add(
+        type=strings[flame.metric], unit=strings["bytes" if flame.metric == "memory" else "nanoseconds"]
+    )
     functions: Interner[tuple[str, str]] = Interner()
     for number, frame in enumerate(flame.frames, 1):
         # pprof merges functions by name alone, and every model's are called `forward`.

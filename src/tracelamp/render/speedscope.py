@@ -6,6 +6,7 @@ import msgspec
 
 from tracelamp._version import __version__
 from tracelamp.analysis.flame import Flame
+from tracelamp.common.text import metric_name
 from tracelamp.render.names import frame_label
 
 
@@ -20,8 +21,8 @@ def write(out: BinaryIO, flame: Flame) -> None:
     ]
     profile = {
         "type": "sampled",
-        "name": f"{flame.metric} time",
-        "unit": "nanoseconds",
+        "name": metric_name(flame.metric),
+        "unit": "bytes" if flame.metric == "memory" else "nanoseconds",
         "startValue": 0,
         "endValue": flame.total_ns,
         "samples": samples,

@@ -1,48 +1,94 @@
 """Text for terminals. Names go through `printable` and into Text objects, so they are never markup."""
 
 import os
+import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TextIO
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from tracelamp.analysis.advice.verdict import Advice
 from tracelamp.analysis.check import Verdict
 from tracelamp.analysis.report import Report
 from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.top import Top
 from tracelamp.common.findings import Finding
-from tracelamp.common.text import duration, plural, printable
+from tracelamp.common.text import amount, duration, metric_name, plural, printable, size
 from tracelamp.model.owned import UNOWNED
 from tracelamp.render import wording
 from tracelamp.render.names import fitted, short_kernel
 
 _PIPED_WIDTH = 110
+_SCREEN_WIDTH = 80
+_ADVICE_EXPLAINED = 2
 _STAGE_ROWS = 6
 _STAGE_WIDTH = 14
 _NUMBERS_WIDTH = 29
 _SOURCE_WORTH_SHOWING = 16
+_CHANGE_STYLES = {"slower": "red", "more": "red", "faster": "green", "less": "green"}
 _SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
 
 
 class Terminal:
     def __init__(self, out: TextIO) -> None:
         self._console = Console(file=out, markup=False, highlight=False, emoji=False)
-        if not self._console.is_terminal and "COLUMNS" not in os.environ:
+        self._is_piped = not self._console.is_terminal and "COLUMNS" not in os.environ
+        if self._is_piped:
             self._console.width = _PIPED_WIDTH
 
     def report(self, report: Report) -> None:
+        """About one screen. The more there is to say, the fewer rows the tables get."""
+        if self._is_piped:
+            self._console.width = _SCREEN_WIDTH
+        diagnosis = report.diagnosis
+        self._labelled("Verdict", diagnosis.verdict, "bold green" if diagnosis.healthy else "bold yellow")
         for label, text in wording.overview(report):
-            self._console.print(Text.assemble((f"{label:<10}", "bold"), printable(text)), soft_wrap=True)
+            self._labelled(label, text)
+        self._advice(diagnosis.advice)
         self._stages(report.stages)
-        fusions = wording.fusions(report)
-        for key, table in report.tops.items():
-            if key != "phase":
+        serious = [finding for finding in report.findings if finding.severity != "info"]
+        crowding = len(diagnosis.advice) + len(serious) + 2 * bool(report.stages)
+        keys = [
+            key
+            for key in ("line", "op", "kernel", "module")
+            if key in report.tops and (key != "kernel" or report.metric == "device")
+        ]
+        for at, key in enumerate(keys[: 3 if crowding < 2 else 2 if crowding < 4 else 1]):
+            self._console.print()
+            table, notes = report.tops[key], wording.fusions(report) if key == "kernel" else report.source
+            self._table(replace(table, rows=table.rows[: 3 if at or crowding > 1 else 5]), notes)
+        self.findings(serious, after_blank=True)
+        if minor := [finding.code for finding in report.findings if finding.severity == "info"]:
+            if not serious:
                 self._console.print()
-                self._table(table, fusions if key == "kernel" else report.source)
-        self.findings(report.findings, after_blank=True)
+            self._labelled("Notes", f"{', '.join(minor)}. tracelamp check explains them.", "dim")
+
+    def _labelled(self, label: str, text: str, style: str = "") -> None:
+        self._wrapped(Text(f"{label:<10}", "bold"), text, style)
+
+    def _wrapped(self, lead: Text, text: str, style: str = "") -> None:
+        width = max(self._console.width - len(lead), 20)
+        for at, line in enumerate(textwrap.wrap(printable(text), width, break_on_hyphens=False)):
+            self._console.print(Text.assemble(" " * len(lead) if at else lead, (line, style)), soft_wrap=True)
+
+    def _advice(self, advice: list[Advice]) -> None:
+        for number, item in enumerate(advice, 1):
+            gain = (
+                f": up to {duration(item.ceiling_ns)} ({item.ceiling_share:.0%})" if item.ceiling_ns else ""
+            )
+            if number == 1:
+                self._console.print()
+            heading = Text.assemble((f"{number}. {item.code}", "bold"), gain, "  ")
+            room = max(self._console.width - len(heading), 12)
+            where = fitted(printable(item.line or ""), room, keep_end=True)
+            heading.append(fitted(f"{where}  {printable(item.source)}".rstrip(), room), "cyan")
+            heading.rstrip()
+            self._console.print(heading, soft_wrap=True)
+            if number <= _ADVICE_EXPLAINED:
+                self._wrapped(Text("   "), f"{item.message} {item.remedy}")
 
     def top(self, table: Top, source: dict[str, str], findings: list[Finding]) -> None:
         self._table(table, source)
@@ -51,7 +97,9 @@ class Terminal:
             f"; {plural(rest.count, 'more row')} hold {rest.share:.1%} (--limit 0 shows all)" if rest else ""
         )
         self._console.print(
-            f"{duration(table.total_ns)} of {table.metric} time{more}", style="dim", soft_wrap=True
+            f"{amount(table.metric, table.total_ns)} of {metric_name(table.metric)}{more}",
+            style="dim",
+            soft_wrap=True,
         )
         self.findings(findings, after_blank=True)
 
@@ -59,6 +107,19 @@ class Terminal:
         word, style = ("Passed", "bold green") if verdict.passed else ("Failed", "bold red")
         self._console.print(Text.assemble((word, style), f". Coverage: {wording.coverage(verdict.coverage)}"))
         self.findings(verdict.findings)
+
+    def diff(self, verdict: str, titles: list[str], rows: list[list[str]], more: int) -> None:
+        self._wrapped(Text(), verdict, "bold")
+        self._console.print()
+        widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
+        for at, (*numbers, name) in enumerate([titles, *rows]):
+            start = "".join(f"{cell.rjust(width)}  " for cell, width in zip(numbers, widths, strict=False))
+            style = _CHANGE_STYLES.get(start.split()[0] if start.strip() else "", "") if at else "bold"
+            self._console.print(
+                Text(start + fitted(name, max(self._console.width - len(start), 24)), style), soft_wrap=True
+            )
+        if more:
+            self._console.print(f"{plural(more, 'more row')} changed less (--limit 0 shows all)", style="dim")
 
     def checkup(self, status: str, subject: str, detail: str) -> None:
         style = {"ok": "bold green", "failed": "bold red"}.get(status, "dim")
@@ -84,9 +145,13 @@ class Terminal:
         if findings and after_blank:
             self._console.print()
         for finding in findings:
-            heading = (f"{wording.heading(finding)}: ", _SEVERITY_STYLES[finding.severity])
-            self._console.print(Text.assemble(heading, printable(finding.message)))
-            self._console.print(Padding(Text(finding.remedy, style="dim"), (0, 0, 0, 2), expand=False))
+            heading = f"{wording.heading(finding)}:"
+            said = f"{heading} {printable(finding.message)}"
+            for at, line in enumerate(textwrap.wrap(said, self._console.width, break_on_hyphens=False)):
+                text = Text(line)
+                text.stylize(_SEVERITY_STYLES[finding.severity], 0, 0 if at else len(heading))
+                self._console.print(text, soft_wrap=True)
+            self._wrapped(Text("  "), finding.remedy, "dim")
 
     def _stages(self, rows: list[StageRow]) -> None:
         if not rows:
@@ -113,14 +178,15 @@ class Terminal:
         names = [
             [_shown(key, name) for key, name in zip(top.keys, row.owners, strict=True)] for row in top.rows
         ]
-        room = max(self._console.width - _NUMBERS_WIDTH, 20)
+        amounts = ("allocated", "freed") if top.metric == "memory" else (top.metric,)
+        room = max(self._console.width - _NUMBERS_WIDTH - 11 * (len(amounts) - 1), 20)
         widths = _shared_out(room, [max(map(len, column)) for column in zip(top.keys, *names, strict=True)])
         spare = room - sum(widths) - 2 * len(widths)
         with_source = (
             any(name in source for row in top.rows for name in row.owners) and spare >= _SOURCE_WORTH_SHOWING
         )
         table = Table(
-            Column(top.metric, justify="right", min_width=9),
+            *(Column(title, justify="right", min_width=9) for title in amounts),
             Column("share", justify="right", min_width=6),
             Column("count", justify="right", min_width=7),
             *(Column(key, no_wrap=True) for key in (*top.keys, *[""] * with_source)),
@@ -140,7 +206,8 @@ class Terminal:
                         fitted(printable(next(filter(None, map(source.get, row.owners)), "")), spare), "cyan"
                     )
                 )
-            table.add_row(duration(row.time_ns), f"{row.share:.1%}", f"{row.count:,}", *cells)
+            values = (amount(top.metric, row.time_ns), size(row.freed_bytes))[: len(amounts)]
+            table.add_row(*values, f"{row.share:.1%}", f"{row.count:,}", *cells)
         with self._console.capture() as captured:
             self._console.print(table)
         self._console.file.writelines(line.rstrip(" ") + "\n" for line in captured.get().splitlines())

@@ -1,15 +1,31 @@
 """The sentences and table titles that the terminal and the page share."""
 
+from collections import Counter
+
 from tracelamp.analysis.compiled import Fusion
-from tracelamp.analysis.report import Report
+from tracelamp.analysis.rates import Rate
+from tracelamp.analysis.report import RankSummary, Report
 from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.whole_run import Point
 from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import SlowStep
-from tracelamp.common.text import duration, plural
+from tracelamp.common.text import duration, plural, size
 
+PART_NAMES = {
+    **{phase: phase for phase in ("data", "forward", "backward", "optimizer", "other", "compute", "paused")},
+    "communication": "exposed communication",
+    "copies": "exposed copies",
+    "idle_data": "idle loading data",
+    "idle_sync": "idle in a sync",
+    "idle_launching": "idle launching",
+    "idle_python": "idle in Python",
+    "idle_compiling": "idle compiling",
+    "idle_unknown": "idle",
+}
 _BARS = "▁▂▃▄▅▆▇█"
+_PEAK_WORTH_SAYING = 10_000
+_SHARE_WORTH_SAYING = 0.02
 _SPARK_WIDTH = 56
 _LEAST_TO_DRAW = 12
 _SLOW_STEPS_SHOWN = 2
@@ -29,11 +45,31 @@ def overview(report: Report) -> list[tuple[str, str]]:
             numbers = str(steps.first) if steps.first == steps.last else f"{steps.first}-{steps.last}"
             spread = f"{duration(steps.fastest_ns)} to {duration(steps.slowest_ns)}"
             lines.append(("Steps", f"{numbers}: median {duration(steps.median_ns)} ({spread})"))
+    if (parts := report.breakdown) and parts.step_ns:
+        shares = sorted(((time / parts.step_ns, name) for name, time in parts.parts.items()), reverse=True)
+        lines.append(
+            (
+                "Breakdown",
+                ", ".join(f"{PART_NAMES[name]} {share:.0%}" for share, name in shares if share >= 0.005),
+            )
+        )
     if report.device_busy_share is not None:
-        busy = f"busy {report.device_busy_share:.0%} of the time from first event to last"
-        lines.append(("Device", ", ".join([*report.device_names, busy])))
-    if phases := report.tops.get("phase"):
-        lines.append(("Phases", ", ".join(f"{row.owners[0]} {row.share:.0%}" for row in phases.rows)))
+        delay = parts and parts.launch_delay_ns
+        facts = [
+            f"busy {report.device_busy_share:.0%}",
+            *([f"launch delay {duration(delay)}"] if delay else []),
+        ]
+        lines.append(("Device", ", ".join([*report.device_names, *facts])))
+    if rates := _rates(report.rates, report.total_ns):
+        lines.append(("Rates", rates))
+    for use in [use for use in report.memory if use.peak_bytes >= _PEAK_WORTH_SAYING][:1]:
+        growth = (
+            f", {'+' * (use.growth_bytes > 0)}{size(use.growth_bytes)} a step" if use.growth_bytes else ""
+        )
+        most = "".join(
+            f"; most from {held.owner}" for held in use.by_line[:1] if not held.owner.startswith("[")
+        )
+        lines.append(("Memory", f"{use.device} peak {size(use.peak_bytes)}{growth}{most}"))
     lines.append(("Coverage", coverage(report.coverage)))
     if compiled := report.compiled:
         direct, inferred = f"{compiled.direct_share:.1%}", f"{compiled.inferred_share:.1%}"
@@ -45,6 +81,34 @@ def overview(report: Report) -> list[tuple[str, str]]:
         ]
         lines.append(("Compiling", some_of(times)))
     return lines + whole_run(report)
+
+
+def _rates(rates: list[Rate], total_ns: int) -> str:
+    said = []
+    for family in dict.fromkeys(rate.family for rate in rates):
+        chosen = [rate for rate in rates if rate.family == family]
+        time = sum(rate.time_ns for rate in chosen)
+        if time < _SHARE_WORTH_SAYING * total_ns:
+            continue
+        flops = sum(rate.flops_per_second * rate.time_ns for rate in chosen) / time
+        share = sum((rate.peak_flops_share or 0) * rate.time_ns for rate in chosen) / time
+        speed = f"{flops / 1e12:.3g} TFLOP/s" if flops >= 1e12 else f"{flops / 1e9:.3g} GFLOP/s"
+        said.append(f"{family} {speed}" + f" ({share:.0%} of peak)" * bool(share))
+    return ", ".join(said)
+
+
+def rank_row(rank: RankSummary) -> dict[str, object]:
+    parts: Counter[str] = Counter()
+    for step in rank.steps:
+        parts.update(step.breakdown)
+    count = len(rank.steps)
+    return {
+        "rank": rank.rank,
+        "steps": count,
+        "step_ns": parts.total() // count if count else None,
+        "busy_ns": rank.device and rank.device.busy_ns,
+        "parts": {name: time // count for name, time in parts.items()},
+    }
 
 
 def whole_run(report: Report) -> list[tuple[str, str]]:

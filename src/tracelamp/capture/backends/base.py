@@ -27,7 +27,6 @@ class WindowContext:
     """What a window offers its backends."""
 
     warm_up: bool
-    packs: bool  # Such windows pile up, so compressing them is worth the job's time.
     note: Callable[[str, str], None]
     # Non-empty once the window should close or pause. A backend that runs often on the window's thread
     # then calls `attend`: nothing else can interrupt a thread other than the main one.

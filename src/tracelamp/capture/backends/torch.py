@@ -3,10 +3,8 @@
 import ctypes
 import functools
 import gc
-import gzip
 import json
 import os
-import shutil
 import sys
 import traceback
 from collections.abc import Iterator
@@ -90,18 +88,6 @@ def _require_whole(path: Path) -> None:
         raise OSError("its trace was cut off as it was written, as on a full disk")
 
 
-def _packed(path: Path) -> Path:
-    packed = path.with_name(f"{path.name}.gz")
-    with (
-        runfolder.appearing_whole(packed) as partial,
-        path.open("rb") as plain,
-        gzip.open(partial, "wb", 1) as out,
-    ):
-        shutil.copyfileobj(plain, out, 1 << 20)
-    path.unlink()
-    return packed
-
-
 class TorchBackend:
     name = "torch"
     stops_from_any_thread = False  # It appears to work, and then the export segfaults.
@@ -123,7 +109,7 @@ class TorchBackend:
         if self._job_is_profiling or torch.autograd._profiler_enabled():
             context.note("other-profiler-active", "")
             return False
-        self._packs, self._device = context.packs, device_in_use(torch)
+        self._device = device_in_use(torch)
         if self._device is None and self._device_may_come_later:
             self._device = next(
                 (name for name in _DEVICES if hasattr(torch, name) and getattr(torch, name).is_available()),
@@ -210,7 +196,7 @@ class TorchBackend:
         finally:
             profiler.kineto_results = None  # Reference cycles would keep the events alive.
         return {
-            "file": (_packed(path) if self._packs else path).name,
+            "file": path.name,
             "version": str(self._torch.__version__),
             # Stopping synchronises this device, so a trace with no call to it shows that tracing failed.
             "device": self._device if self._device == device_in_use(self._torch) else None,

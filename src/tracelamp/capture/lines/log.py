@@ -19,11 +19,6 @@ from tracelamp.common import roles
 from tracelamp.common.runfolder import LEAVE_ALL, LINE_BITS
 from tracelamp.common.text import encodable
 
-_COMPILER_ENTRIES = {
-    ("torch/_dynamo/convert_frame.py", "_compile"),
-    ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
-    ("jax/_src/compiler.py", "compile_or_get_cached"),
-}
 # A library's attribute access runs constantly and is never the answer. Its caller's line gets the time.
 _ATTRIBUTE_ACCESS = frozenset({"__getattribute__", "__getattr__", "__setattr__"})
 
@@ -142,7 +137,7 @@ class LineLog:
         if code.co_name == "_find_and_load" and path == "<frozen importlib._bootstrap>":
             # Start-up imports are nobody's bottleneck, but one inside a steady step belongs to its line.
             watch, role = Watch.MUTE, "import" if self.context.warm_up else "framework"
-        elif (path, code.co_name) in _COMPILER_ENTRIES:
+        elif role == "compile":
             watch = Watch.MUTE
         elif role == "framework" or (role == "library" and code.co_name in _ATTRIBUTE_ACCESS):
             return None

@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Raw
 
 from tracelamp.model.arrays import NONE, Array, Interner
+from tracelamp.readers import costs
 from tracelamp.readers.chrome import times
 from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, XLA_ARGS, Event, Id, decode_events
 from tracelamp.readers.chrome.salvage import Salvaged, salvage
@@ -23,7 +24,8 @@ BACKWARD_FLOW = "fwdbwd"
 LAUNCH_FLOWS = frozenset({"async_npu", "cpu_to_cuda"})
 
 _KNOWN_PHASES = frozenset("XBEiICbneSTpFstfPNODMVvRc()=")
-_SPAN, _FLOW, _METADATA, _UNTYPED, _IGNORED = range(5)
+_SPAN, _FLOW, _METADATA, _UNTYPED, _MEMORY, _IGNORED = range(6)
+_MEMORY_EVENT = "[memory]"
 
 
 class Site(NamedTuple):
@@ -51,6 +53,7 @@ class Chunk:
     texts: list[str]  # Shapes and call stacks.
     spans: dict[str, Array]
     flows: dict[str, Array]
+    memory: dict[str, Array]
     labels: list[Label]
     event_count: int
     unfinished: int = 0
@@ -83,7 +86,9 @@ def _whole(data: bytes) -> Salvaged | None:
         return None
 
 
-def _use(ph: str, cat: str) -> int:
+def _use(ph: str, cat: str, name: str) -> int:
+    if name == _MEMORY_EVENT and ph in ("i", "I"):
+        return _MEMORY
     if ph in SPAN_PHASES:
         return _SPAN
     if ph in ("s", "f") and (cat == BACKWARD_FLOW or cat in LAUNCH_FLOWS):
@@ -96,7 +101,7 @@ def _use(ph: str, cat: str) -> int:
 def _to_columns(events: list[Event]) -> Chunk:
     sites: Interner[tuple[str, str, str, Id, Id]] = Interner()
     site = sites.numbers([(at.ph, at.cat, at.name, at.pid, at.tid) for at in events])
-    use = np.array([_use(ph, cat) for ph, cat, *_ in sites], np.int8)[site]
+    use = np.array([_use(ph, cat, name) for ph, cat, name, *_ in sites], np.int8)[site]
 
     def used_as(wanted: int) -> list[Event]:
         return [events[row] for row in np.flatnonzero(use == wanted).tolist()]
@@ -115,6 +120,11 @@ def _to_columns(events: list[Event]) -> Chunk:
     shapes = [known.dims or known.old_dims for known in args]
     if any(shapes):
         spans["shape"] = _shapes(shapes, texts)
+        costed = np.array([costs.has_cost(name) for _, _, name, *_ in sites])[spans["site"]]
+        spans["cost"] = np.full(len(timed), texts[""], np.int32)
+        spans["cost"][costed] = texts.numbers(
+            _cost_key(timed[row]) for row in np.flatnonzero(costed).tolist()
+        )
     call_stacks = [known.call_stack for known in args]
     if any(call_stacks):
         spans["call_stack"] = texts.numbers(call_stacks)
@@ -134,6 +144,7 @@ def _to_columns(events: list[Event]) -> Chunk:
             "start": times.from_texts([event.ts for event in arrows]),
             "id": _integers([_flow_number(event.id) for event in arrows]),
         },
+        memory={"site": site[use == _MEMORY], **_memory(used_as(_MEMORY))},
         labels=[
             Label(event.name, str(event.pid), str(event.tid), event.args.name or event.args.labels)
             for event in used_as(_METADATA)
@@ -142,6 +153,20 @@ def _to_columns(events: list[Event]) -> Chunk:
         unfinished=[known.finished for known in args].count(False),
         dropped=sum(event.ts != NO_TIME or event.dur is not None for event in used_as(_UNTYPED)),
     )
+
+
+def _cost_key(event: Event) -> str:
+    args = event.args
+    written = (
+        bytes(raw).decode(errors="replace") for raw in (args.dims or args.old_dims, args.types, args.values)
+    )
+    return costs.torch_key(event.name, *written)
+
+
+def _memory(events: list[Event]) -> dict[str, Array]:
+    fields = ("size", "address", "total", "device_type", "device_id")
+    columns = {name: _integers([getattr(event.args, name) for event in events]) for name in fields}
+    return {"start": times.from_texts([event.ts for event in events]), **columns}
 
 
 def _integers(values: list[int]) -> Array:

@@ -20,6 +20,14 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     name: str = ""
     labels: str = ""
     kernel: Raw = Raw()
+    types: Raw = field(default=Raw(), name="Input type")
+    values: Raw = field(default=Raw(), name="Concrete Inputs")
+    # A memory event's.
+    size: int = field(default=0, name="Bytes")
+    address: int = field(default=-1, name="Addr")
+    total: int = field(default=-1, name="Total Allocated")
+    device_type: int = field(default=0, name="Device Type")
+    device_id: int = field(default=0, name="Device Id")
     # XLA's.
     hlo_op: str = ""
     hlo_module: str = ""

@@ -8,9 +8,9 @@ import numpy as np
 
 from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.common.findings import Finding
-from tracelamp.model.arrays import NONE, Array, Interner
-from tracelamp.model.trace import Process
-from tracelamp.readers.chrome import flows, processes
+from tracelamp.model.arrays import NONE, Array, Interner, group
+from tracelamp.model.trace import MemoryEvents, Process
+from tracelamp.readers.chrome import flows, processes, times
 from tracelamp.readers.chrome.document import Document
 from tracelamp.readers.chrome.tables import join
 from tracelamp.readers.draft import Draft
@@ -19,6 +19,8 @@ from tracelamp.readers.streams import Stream
 _START = re.compile(rb"\s*(?:\{\s*(?:\"|\Z)|\[\s*(?:[{\]]|\Z)|\Z)")
 _CAP_REACHED = re.compile(r"Exceeded max\w* .*(buffer|events)|stopped early\? = [1-9]", re.IGNORECASE)
 _XLA_PLANE = re.compile(r"/host:CPU|/device:[A-Z]+:\d")
+_HOST_DEVICE_TYPES = (0, 2, 5)  # c10's CPU, MKLDNN and IDEEP.
+_MOST_BYTES = 2**44
 _LOG_KEYS = ("ERROR", "WARNING", "INFO")
 
 
@@ -66,6 +68,7 @@ def read(stream: Stream) -> list[Draft]:
         track_of_site = _number_tracks(draft, layout, site, number)
         draft.columns.update(track=track_of_site[site], kind=layout.kind[site], name=name_of_site[site])
         flows.apply(draft, tables.flows, tables.sites, track_of_site)
+        _add_memory(draft, tables.memory, layout, number)
         _describe(draft, document.metadata, owns_rank=not several)
         drafts.append(draft)
     drafts[0].findings += [*document.findings, *tables.findings, *_collector_complaints(document.metadata)]
@@ -87,6 +90,28 @@ def _number_tracks(draft: Draft, layout: processes.Layout, site: Array, process:
             for track, owner in zip(layout.tracks, layout.process.tolist(), strict=True)
         ],
         np.int32,
+    )
+
+
+def _add_memory(draft: Draft, events: dict[str, Array], layout: processes.Layout, process: int) -> None:
+    """A thread may allocate and have no span, as one that only frees does."""
+    on_host = np.array([track is not None and track.device is None for track in layout.tracks], np.bool_)
+    rows = np.flatnonzero(
+        (on_host & (layout.process == process))[events["site"]] & (events["start"] != times.MISSING)
+    )
+    if not len(rows):
+        return
+    sites, site = np.unique(events["site"][rows], return_inverse=True)
+    kind, number = events["device_type"][rows], events["device_id"][rows]
+    device, samples = group(np.clip(kind, 0, 99), np.clip(number, -1, 2**16))
+    names = ("CPU" if kind[at] in _HOST_DEVICE_TYPES else f"device {number[at]}" for at in samples)
+    draft.memory = MemoryEvents(
+        track=draft.tracks.numbers(filter(None, (layout.tracks[at] for at in sites.tolist())))[site],
+        time=events["start"][rows],
+        bytes=np.clip(events["size"][rows], -_MOST_BYTES, _MOST_BYTES),
+        address=events["address"][rows],
+        device=draft.names.numbers(names)[device],
+        total=events["total"][rows],
     )
 
 

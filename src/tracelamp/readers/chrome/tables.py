@@ -11,7 +11,7 @@ from tracelamp.readers.chrome import times
 from tracelamp.readers.chrome.chunks import Chunk, Label, Site
 from tracelamp.readers.chrome.events import Id
 
-_TEXT_COLUMNS = ("shape", "call_stack", "xla", "launched")
+_TEXT_COLUMNS = ("shape", "call_stack", "xla", "launched", "cost")
 _CHUNKS_A_BATCH = 64
 _MOST_SEARCHED = 1000
 
@@ -22,6 +22,7 @@ class Tables:
     names: Interner[str]
     spans: dict[str, Array]
     flows: dict[str, Array]
+    memory: dict[str, Array]
     labels: list[Label]
     event_count: int
     findings: list[Finding]
@@ -37,12 +38,13 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
     batches: list[dict[str, Array]] = []
     spans: list[dict[str, Array]] = []
     flows: list[dict[str, Array]] = []
+    memory: list[dict[str, Array]] = []
     labels: list[Label] = []
     event_count = unfinished = 0
     for chunk in chunks:
         site_numbers = sites.numbers(chunk.sites)
         text_numbers = np.array([names[text] if text else NONE for text in chunk.texts], np.int32)
-        for table in (chunk.spans, chunk.flows):
+        for table in (chunk.spans, chunk.flows, chunk.memory):
             table["site"] = site_numbers[table["site"]]
         for column in chunk.spans.keys() & _TEXT_COLUMNS:
             chunk.spans[column] = text_numbers[chunk.spans[column]]
@@ -51,6 +53,7 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
             batches.append(_concatenated(spans))
             spans = []
         flows.append(chunk.flows)
+        memory.append(chunk.memory)
         labels += chunk.labels
         event_count += chunk.event_count
         unfinished += chunk.unfinished
@@ -59,6 +62,7 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
         names,
         _concatenated(batches + spans),
         _concatenated(flows),
+        _concatenated(memory),
         labels,
         event_count,
         [],

@@ -117,4 +117,8 @@ def _plane(data: memoryview, space: Space) -> Plane:
 def _value(stat: Any, stat_names: dict[int, str]) -> Any:
     if stat.HasField("reference"):
         return stat_names.get(stat.reference, "")
-    return text(stat.text) if stat.HasField("text") else stat.data or stat.unsigned or stat.signed
+    return (
+        text(stat.text)
+        if stat.HasField("text")
+        else stat.data or stat.unsigned or stat.signed or stat.real or 0
+    )

@@ -5,7 +5,7 @@ from tracelamp.model.protos import messages
 xspace = messages(
     "xspace",
     Line="1 id:int64, 2 name:bytes, 3 timestamp_ns:int64, 4 events:bytes*",
-    Stat="1 key:int64, 3 unsigned:uint64, 4 signed:int64, 5 text:bytes, 6 data:bytes, 7 reference:uint64",
+    Stat="1 key:int64, 2 real:double, 3 unsigned:uint64, 4 signed:int64, 5 text:bytes, 6 data:bytes, 7 reference:uint64",
     EventKind="2 name:bytes, 4 display_name:bytes, 5 stats:Stat*",
     EventKindEntry="1 key:int64, 2 value:EventKind",
     StatKind="2 name:bytes",

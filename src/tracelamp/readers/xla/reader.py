@@ -12,7 +12,7 @@ from tracelamp.model.trace import Kind, Process, Step, Track
 from tracelamp.readers.draft import COLUMNS, Draft
 from tracelamp.readers.streams import Stream
 from tracelamp.readers.xla import host, planes, runs, thunks
-from tracelamp.readers.xla.planes import Space
+from tracelamp.readers.xla.planes import Plane, Space
 
 _DROPPED = re.compile(r"dropped|discard|too many|limit|exceed", re.IGNORECASE)
 
@@ -34,6 +34,7 @@ def to_draft(space: Space, source: str, file_name: str, working_folder: str = ""
             draft.device_names |= (
                 {plane.name.removeprefix("/device:"): model} if isinstance(model, str) else {}
             )
+            draft.stated_peak = draft.stated_peak or _peak(plane)
         elif plane.name.startswith(("/host:", "Host")):
             host.read(plane, np.flatnonzero(~thunks.cpu_thunks(space, plane)), draft, on_host)
         if isinstance(began := plane.stats.get("profile_start_time"), int) and 0 < began < 2**62:
@@ -64,6 +65,14 @@ def to_draft(space: Space, source: str, file_name: str, working_folder: str = ""
         said = [text[:200] for text in space.complaints if bool(_DROPPED.search(text)) == wanted]
         draft.findings += [Finding(code, 1, some_of(said, "; "))] if said else []
     return draft
+
+
+def _peak(plane: Plane) -> tuple[float, float] | None:
+    rate, bandwidth = (
+        plane.stats.get(key) for key in ("peak_teraflops_per_second", "peak_hbm_bw_gigabytes_per_second")
+    )
+    is_stated = isinstance(rate, int | float) and isinstance(bandwidth, int | float) and rate > 0 < bandwidth
+    return (rate * 1e12, bandwidth * 1e9) if is_stated else None  # type: ignore[operator]
 
 
 def _marked_on_device(space: Space, track: int) -> list[Step]:

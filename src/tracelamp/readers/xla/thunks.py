@@ -12,6 +12,7 @@ from tracelamp.common.findings import Finding, some_of
 from tracelamp.model import owned
 from tracelamp.model.arrays import NONE, Array, Interner, group
 from tracelamp.model.trace import FusedOp, Kind, Track
+from tracelamp.readers import costs
 from tracelamp.readers.draft import Draft
 from tracelamp.readers.xla import origins
 from tracelamp.readers.xla.events import ABSENT
@@ -31,6 +32,7 @@ class _Thunk(NamedTuple):
     kind: int
     stack: int
     program: int
+    cost: int = NONE
 
 
 @dataclass
@@ -107,7 +109,7 @@ class _Reader:
             }
             ids = {} if program_id == ABSENT else {"program_id": program_id}
             thunks.append(self._thunk(plane.kinds[kind], {**plane.kinds[kind].stats, **stats, **ids}))
-        name, kind, stack, program = np.array(thunks, np.int32)[site].T
+        name, kind, stack, program, cost = np.array(thunks, np.int32)[site].T
 
         line, ordinal = plane.columns["line"][rows], np.maximum(plane.stat("device_ordinal")[rows], 0)
         track, samples = group(line, np.minimum(ordinal, 2**20))
@@ -126,6 +128,7 @@ class _Reader:
             "kind": kind,
             "name": name,
             "stack": stack,
+            "cost": cost,
             "correlation": np.where(correlation == ABSENT, NONE, correlation),
             "program": program,
             "run_id": plane.stat("run_id")[rows],
@@ -186,7 +189,10 @@ class _Reader:
                 for part in known.contents(instruction)
             ]
         kind = Kind.MEMCPY if _COPY.match(name) else Kind.MEMSET if _FILL.match(name) else Kind.KERNEL
-        return _Thunk(self._draft.names[name], kind, stack, self.programs[module] if instruction else NONE)
+        op, category = origins.split(origin.op_name)[1] or name, str(stats.get("hlo_category", ""))
+        key = costs.xla_key(op, category, stats.get("flops"), stats.get("bytes_accessed"))
+        number, cost = self.programs[module] if instruction else NONE, self._draft.names[key] if key else NONE
+        return _Thunk(self._draft.names[name], kind, stack, number, cost)
 
     def _module(self, name: str, program_id: object) -> str:
         """Its key among the stored programs. Ids are unsigned, and sometimes arrive signed."""

@@ -1,4 +1,4 @@
-"""The SVG flame graph and report.html, in Chromium."""
+"""The SVG flame graph, in Chromium."""
 
 import pytest
 from support import cli, gpu_steps, write
@@ -6,12 +6,11 @@ from support import cli, gpu_steps, write
 HOSTILE = "</title></svg><script>alert(1)</script><img src=x onerror=alert(2)>\x1b]]>"
 
 
-@pytest.fixture(params=[["export", "-o", "flame.svg"], ["report", "--html", "report.html"]])
-def page(request, tmp_path, browser):
+@pytest.fixture
+def page(tmp_path, browser):
     events = [{**event, "name": HOSTILE} if event["name"] == "add" else event for event in gpu_steps()]
-    verb, option, name = request.param
-    cli(verb, write(tmp_path, events), option, tmp_path / name)
-    opened = browser.open((tmp_path / name).as_uri())
+    cli("export", write(tmp_path, events), "-o", tmp_path / "flame.svg")
+    opened = browser.open((tmp_path / "flame.svg").as_uri())
     yield opened
     assert opened.problems == []
 

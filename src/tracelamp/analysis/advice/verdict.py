@@ -1,0 +1,113 @@
+"""Runs the rules, ranks what they find, and says it in a sentence."""
+
+from dataclasses import dataclass
+
+from tracelamp.analysis.advice.job import Job
+from tracelamp.analysis.advice.rules import RULES
+from tracelamp.analysis.top import heaviest, source_of
+from tracelamp.analysis.view import View
+from tracelamp.common.text import duration
+from tracelamp.model import owned
+
+_WELL_USED = 0.5
+_TOO_SHORT_TO_JUDGE_NS = 5_000_000
+
+
+@dataclass
+class Advice:
+    code: str
+    message: str
+    remedy: str
+    ceiling_ns: int  # The most that a fix could gain in a step.
+    ceiling_share: float
+    line: str | None
+    source: str
+
+
+@dataclass
+class Diagnosis:
+    healthy: bool
+    verdict: str
+    advice: list[Advice]
+
+
+def diagnose(view: View) -> Diagnosis:
+    if not view.parts:
+        return Diagnosis(False, "No window was recorded, so there are only step times.", [])
+    job, advice = Job(view), []
+    for code, rule in RULES.items() if job.step_ns else ():
+        if found := rule(job):
+            step_ns = max(job.step_ns - job.overhead_ns * found.is_unrecorded, 1)
+            ceiling = round(min(found.ceiling_ns, step_ns))
+            advice.append(
+                Advice(
+                    code,
+                    found.evidence,
+                    found.remedy,
+                    ceiling,
+                    ceiling / step_ns,
+                    found.line,
+                    source_of(view, found.line),
+                )
+            )
+    advice.sort(key=lambda known: -known.ceiling_ns)
+    is_partial = any(finding.severity == "error" for finding in view.findings)
+    said = _about(advice[0], job) if advice else _unexplained(job)
+    if is_partial:
+        return Diagnosis(
+            False, f"The capture is incomplete: see the errors below. {said or ''}".rstrip(), advice
+        )
+    return Diagnosis(said is None, said or f"Healthy: no known bottleneck.{_use(job)}", advice)
+
+
+def _about(advice: Advice, job: Job) -> str:
+    where = f", at {'/'.join(advice.line.split('/')[-3:])}" if advice.line else ""
+    if not advice.ceiling_ns:
+        return f"{advice.code}{where}. {advice.message}"
+    gain = f"{duration(advice.ceiling_ns)} ({advice.ceiling_share:.0%}){' a step' * job.has_steps}"
+    return f"{advice.code}{where}. Fixing it could gain up to {gain}."
+
+
+def _unexplained(job: Job) -> str | None:
+    """No rule has a name for it, but it is not health either."""
+    slow = next((finding for finding in job.view.findings if finding.code == "slow-step"), None)
+    if slow is not None:
+        return f"Steps are uneven: {slow.detail}."
+    step_ns = job.step_ns - job.overhead_ns
+    if step_ns < _TOO_SHORT_TO_JUDGE_NS and not job.has_accelerator:
+        return None
+    if job.has_device and job.mean("copies") > _WELL_USED * job.step_ns:
+        return (
+            f"Copies keep the device from computing for {job.mean('copies') / job.step_ns:.0%} of the time."
+        )
+    if job.has_device:
+        if (share := _busy_share(job)) >= _WELL_USED:
+            return None
+        line = heaviest(job.host_work(), "line")
+        return f"The device is idle for {1 - share:.0%} of the time{f', and the host mostly at {line}' * bool(line)}."
+    plain = [
+        (part, work.take(part.owners["op"][work.stack] == part.owner_names.index(owned.PYTHON)))
+        for part, work in job.host_work()
+        if owned.PYTHON in part.owner_names
+    ]
+    share, line = (job.time(plain) - job.overhead_ns) / max(step_ns, 1), heaviest(plain, "line")
+    if share <= _WELL_USED:
+        return None
+    return f"{min(share, 1):.0%} of the time is spent outside any operator{f', most of all at {line}' * bool(line)}."
+
+
+def _busy_share(job: Job) -> float:
+    """A step that only launches its work, as a server's does, lasts until that work is done."""
+    if job.has_steps:
+        return job.mean("working") / max(
+            job.mean("until_done") - (job.measured_overhead_ns or 0), job.mean("working"), 1
+        )
+    return (job.mean("compute") + job.mean("communication") + job.mean("copies")) / max(job.step_ns, 1)
+
+
+def _use(job: Job) -> str:
+    return (
+        f" The device works for {_busy_share(job):.0%} of a step."
+        if job.has_accelerator and job.has_steps
+        else ""
+    )

@@ -1,0 +1,78 @@
+"""What the page lists: tables whose rows lead to a line, and the source with its time."""
+
+from dataclasses import dataclass, field
+
+from tracelamp.analysis.top import grouped, top
+from tracelamp.analysis.view import View
+from tracelamp.model import owned
+from tracelamp.model.owned import Metric
+
+TABLE_KEYS = ("line", "module", "op", "kernel", "function", "phase")
+
+
+@dataclass
+class Listed:
+    name: str
+    line: str | None  # The line that has most of it.
+    amount: int
+    count: int
+    freed_bytes: int
+
+
+@dataclass
+class Table:
+    metric: Metric
+    key: str
+    total: int
+    rows: list[Listed]
+    rows_left_out: int
+
+
+@dataclass
+class SourceLine:
+    text: str = ""
+    # By metric: what the line owns outside backward, and in it.
+    own: dict[Metric, list[int]] = field(default_factory=dict)
+
+
+def tables(view: View, metric: Metric, most_rows: int) -> list[Table]:
+    """Only those with an owner in them."""
+    found = []
+    for key in TABLE_KEYS:
+        table = top(view, (key,), metric, most_rows)
+        if all(row.owners[0] in owned.UNOWNED for row in table.rows):
+            continue
+        pairs = grouped([(part, view.work(part, metric)) for part in view.parts], (key, "line"))
+        line_of = {
+            name: line for name, line in sorted(pairs, key=pairs.__getitem__) if line not in owned.UNOWNED
+        }
+        rows = [
+            Listed(at.owners[0], line_of.get(at.owners[0]), at.time_ns, at.count, at.freed_bytes)
+            for at in table.rows
+        ]
+        found.append(Table(metric, key, table.total_ns, rows, table.rest.count if table.rest else 0))
+    return found
+
+
+def source(
+    view: View, metrics: list[Metric], most_lines: int
+) -> tuple[dict[str, dict[int, SourceLine]], int]:
+    """By file, the busiest first; and how many lines did not fit."""
+    files: dict[str, dict[int, SourceLine]] = {}
+    for metric in metrics:
+        sums = grouped([(part, view.work(part, metric)) for part in view.parts], ("line", "phase"))
+        for (line, phase), (amount, _) in sorted(sums.items(), key=lambda item: -item[1][0]):
+            path, _, number = line.rpartition(":")
+            if number.isdecimal():
+                known = files.setdefault(path, {}).setdefault(int(number), SourceLine())
+                known.own.setdefault(metric, [0, 0])[phase == "backward"] += amount
+    for part in view.parts:
+        for path, texts in part.trace.source_lines.items():
+            for at, text in texts.items():
+                files.setdefault(path, {}).setdefault(at, SourceLine()).text = text
+    kept, room = {}, most_lines
+    for path, lines in files.items():
+        if room > 0:
+            kept[path] = dict(sorted(list(lines.items())[:room]))
+        room -= len(lines)
+    return kept, max(-room, 0)

@@ -1,0 +1,163 @@
+"""What the page shows, cut to a size that opens quickly. It says what was cut."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tracelamp.analysis import listing
+from tracelamp.analysis.facets import Facets, facets
+from tracelamp.analysis.rates import GivenPeak
+from tracelamp.analysis.report import Report, report
+from tracelamp.analysis.timeline import StepTimeline, timelines
+from tracelamp.analysis.view import View
+from tracelamp.common.findings import some_of
+from tracelamp.common.text import plural, printable
+from tracelamp.model.arrays import Interner
+from tracelamp.model.owned import METRICS, Metric
+from tracelamp.model.stacks import Frame
+from tracelamp.render import wording
+from tracelamp.render.names import box_label, fitted, frame_label, short_kernel
+
+_MOST_NODES = 15_000
+_MOST_ROWS = 200
+_MOST_LINES = 8000
+_MOST_STEPS = 300
+_MOST_RATES = 100
+_MOST_RUNS = 16
+_LONGEST_TEXT = 300
+# Past this much text in all, as with thousands of long kernel names, each further one is cut shorter.
+_TEXT_BUDGET = 2_000_000
+_SHORT_TEXT = 48
+
+
+class _Texts:
+    """Names repeat, so the page has each once and refers to it by number."""
+
+    def __init__(self) -> None:
+        self.known: Interner[str] = Interner()
+        self._numbers: dict[str, int] = {}
+        self._spent = 0
+
+    def __call__(self, text: str | None) -> int:
+        if text is None:
+            return -1
+        if text not in self._numbers:
+            shown = fitted(
+                printable(text[: 2 * _LONGEST_TEXT]),
+                _LONGEST_TEXT if self._spent < _TEXT_BUDGET else _SHORT_TEXT,
+            )
+            self._spent += len(shown.encode("unicode_escape"))
+            self._numbers[text] = self.known[shown]
+        return self._numbers[text]
+
+    def frame(self, frame: Frame) -> list[int]:
+        return [self(frame.kind), self(box_label(frame)), self(frame_label(frame))]
+
+
+def page_data(view: View, peak: GivenPeak | None) -> dict[str, Any]:
+    summary, texts, left_out = report(view, peak=peak), _Texts(), list[str]()
+    present = [metric for metric in METRICS if any(len(view.work(part, metric)) for part in view.parts)]
+    metrics: list[Metric] = sorted(present, key=lambda metric: metric != summary.metric)
+    tables = [table for metric in metrics for table in listing.tables(view, metric, _MOST_ROWS)]
+    files, lines_left_out = listing.source(view, metrics, _MOST_LINES)
+    tree, steps = facets(view, metrics, _MOST_NODES), timelines(view)
+    for count, what in (
+        (tree.nodes_left_out, "of the narrowest boxes of the flame graph, whose time is in their callers"),
+        (sum(step.left_out for step in steps), "short or deep spans of the timelines"),
+        (sum(table.rows_left_out for table in tables), "of the smallest rows of the tables"),
+        (lines_left_out, "lines of source, from the files with the least time"),
+        (len(summary.rates) - _MOST_RATES, "of the shortest rows of rates"),
+        (
+            max((len(rank.steps) for rank in summary.ranks), default=0) - _MOST_STEPS,
+            "later steps of the step chart",
+        ),
+        (len(summary.runs) - _MOST_RUNS, "ranks of the whole-run chart"),
+    ):
+        left_out += [f"{count:,} {what}"] if count > 0 else []
+    fusions = wording.fusions(summary)
+    data = {
+        "metrics": metrics,
+        "flame": _flame(tree, metrics, texts),
+        "tables": [
+            {
+                **{key: getattr(table, key) for key in ("metric", "key", "total")},
+                "rows": [
+                    [
+                        texts(short_kernel(row.name) if table.key == "kernel" else row.name),
+                        texts(row.name),
+                        texts(row.line),
+                        row.amount,
+                        row.count,
+                        row.freed_bytes,
+                        texts(fusions.get(row.name) if table.key == "kernel" else None),
+                    ]
+                    for row in table.rows
+                ],
+            }
+            for table in tables
+        ],
+        "source": [
+            [texts(path), [[at, texts(line.text.expandtabs(4)), line.own] for at, line in lines.items()]]
+            for path, lines in files.items()
+        ],
+        "timelines": [_timeline(step, texts) for step in steps],
+    }
+    return {**data, "texts": list(texts.known), **_as_text({**_summary(view, summary), "leftOut": left_out})}
+
+
+def _summary(view: View, summary: Report) -> dict[str, Any]:
+    sources = (Path(part.trace.source) for part in view.parts)
+    names = (path.parent.parent.name if path.name.startswith("window-") else path.name for path in sources)
+    slowest = max(summary.ranks, key=lambda rank: sum(step.duration_ns for step in rank.steps), default=None)
+    return {
+        "name": some_of(names) if len(summary.ranks) < 3 else plural(len(summary.ranks), "rank"),
+        "diagnosis": asdict(summary.diagnosis),
+        "overview": wording.overview(summary),
+        "findings": [
+            {**finding.as_json(), "heading": wording.heading(finding)} for finding in summary.findings
+        ],
+        "breakdown": summary.breakdown and asdict(summary.breakdown),
+        "partNames": wording.PART_NAMES,
+        "steps": [asdict(step) for step in slowest.steps[:_MOST_STEPS]] if slowest else [],
+        "stepsRank": slowest.rank if slowest and len(summary.ranks) > 1 else None,
+        "runs": [asdict(run) for run in sorted(summary.runs, key=lambda run: -run.longest_ns)[:_MOST_RUNS]],
+        "stages": [asdict(row) for row in summary.stages[:_MOST_ROWS]],
+        "rates": [asdict(rate) for rate in summary.rates[:_MOST_RATES]],
+        "memory": [asdict(use) for use in summary.memory],
+        "ranks": [wording.rank_row(rank) for rank in summary.ranks] if len(summary.ranks) > 1 else [],
+    }
+
+
+def _flame(tree: Facets, metrics: list[Metric], texts: _Texts) -> dict[str, Any]:
+    nodes = zip(tree.parents, tree.frames, tree.lines, strict=True)
+    return {
+        "nodes": [[parent, *texts.frame(frame), texts(line)] for parent, frame, line in nodes],
+        "samples": [
+            [node, metrics.index(metric), texts(phase), texts(stage), value]
+            for (node, metric, phase, stage), value in tree.samples.items()
+        ],
+    }
+
+
+def _timeline(step: StepTimeline, texts: _Texts) -> dict[str, Any]:
+    boxes = [
+        [
+            box.track,
+            box.depth,
+            box.start,
+            box.duration,
+            texts("collective" if box.is_collective else box.frame.kind),
+            *texts.frame(box.frame)[1:],
+            texts(box.line),
+        ]
+        for box in step.boxes
+    ]
+    return {**vars(step), "tracks": [texts(name) for name in step.tracks], "boxes": boxes}
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    return printable(value[:2000]) if isinstance(value, str) else value
