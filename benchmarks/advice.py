@@ -13,6 +13,8 @@ import tracelamp
 
 PLANTED = Path(__file__).parent.parent / "tests/advice/planted_faults.py"
 PAIRS = 20
+# As docs/diff.md advises. Left alone, glibc hands memory back after each step in some processes and not in others.
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 # A job whose four layers take a quarter of its time each. The third can be given a fifth more rows.
 LAYERED = """
 import sys, torch, tracelamp
@@ -43,7 +45,11 @@ def ceilings(scratch, targets):
 
 def gate(scratch, targets):
     def recorded(name, pace):
-        subprocess.run([sys.executable, "-c", LAYERED, scratch / name, pace], check=True)
+        subprocess.run(
+            [sys.executable, "-c", LAYERED, scratch / name, pace],
+            check=True,
+            env={**os.environ, **STEADY_MALLOC},
+        )
         return scratch / name
 
     def diff(*paths):

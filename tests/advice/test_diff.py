@@ -171,3 +171,19 @@ def test_other_hardware_and_options_are_said(traces):
     said = {finding["code"]: finding["message"] for finding in cli_json("diff", *paths)["findings"]}
     assert "V100" in said["hardware-differs"] and "A100" in said["hardware-differs"]
     assert "no shapes" in said["options-differ"]
+
+
+def test_a_slower_machine_is_not_blamed_on_the_code(tmp_path):
+    """As if our recorder had made these, on a thread that never waited."""
+    slow_machine = dict.fromkeys(LAYERS, 1.4)
+    sides = [noisy(1), noisy(2, slower=slow_machine), noisy(3, slower=slow_machine | {"mlp": 1.4 * 1.5})]
+    before, same, slower = (
+        tracelamp.load(write(tmp_path, events, f"{at}.json"))._view for at, events in enumerate(sides)
+    )
+    for view in (before, same, slower):
+        view.parts[0].trace.cpu_share = 1
+    unchanged, changed = (compare.compare(before, after, ("module",), "host") for after in (same, slower))
+    assert (unchanged.passes(0.05), changed.passes(0.05)) == (True, False)
+    assert [finding.code for finding in unchanged.findings] == ["machine-speed-differs"]
+    assert [row.owners for row in changed.rows if row.status == "slower"] == [("mlp",)]
+    assert not compare.compare(before, same, ("module",), "host", allow_for_drift=False).passes(0.05)

@@ -33,7 +33,7 @@ class Window:
         self._packs = plan.trigger != "start" or plan.request.by_stage or plan.request.every is not None
         self.context = WindowContext(warm_up, self.note, [], attend)
         self.pauses = Pauses(self.record.pauses, self._containing)
-        self.start_wait_ns = 0
+        self.start_wait_ns = self._began_cpu_ns = 0
         self._waiting = backends
         self._backends: list[Backend] = []
         self._spans = spans.start_log()
@@ -55,7 +55,7 @@ class Window:
             with self._containing(backend, "start", abandon=True):
                 if backend.start(self.context):
                     self._backends.append(backend)
-        self.record.start_ns = time.perf_counter_ns()
+        self._began_cpu_ns, self.record.start_ns = time.thread_time_ns(), time.perf_counter_ns()
         self.start_wait_ns = self.record.start_ns - began_ns
 
     def pause(self, wanted: Activities, asked: Activities, *, may_switch: bool) -> bool:
@@ -98,6 +98,9 @@ class Window:
         record.end_ns = record.steps[-1].end_ns if at_last_step and record.steps else time.perf_counter_ns()
         spans.finish_log(self._spans, record.end_ns)
         self.pauses.finish(record.end_ns)
+        if self.is_on_this_thread:
+            elapsed_ns = max(time.perf_counter_ns() - record.start_ns, 1)
+            record.cpu_share = min((time.thread_time_ns() - self._began_cpu_ns) / elapsed_ns, 1)
         for method in self.pauses.methods:
             self.note("paused", method)
         for missed in self.threads.finish(record.end_ns - record.start_ns):

@@ -19,6 +19,9 @@ def diff(
     metric: options.Metric = None,
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to show; 0 is all.")] = 12,
     fail_over: Annotated[str | None, typer.Option(metavar="5%", help=_GATE_HELP)] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Do not allow for a change in a CPU's own speed.")
+    ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     svg: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a differential flame graph.")
@@ -42,7 +45,9 @@ def diff(
     )
     old, new = (options.read([path], rank, step, stage) for path in (before, after))
     chosen = compare.common_metric(old, new, metric)
-    found = compare.compare(old, new, keys or compare.default_keys(old, new, chosen), chosen)
+    found = compare.compare(
+        old, new, keys or compare.default_keys(old, new, chosen), chosen, allow_for_drift=not raw
+    )
     if as_json:
         options.print_json(render.as_json(found, limit, most))
     elif markdown:

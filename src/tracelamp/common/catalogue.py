@@ -405,6 +405,13 @@ _COMPARING = {
         "The two were recorded on different hardware, so a change may not be the code's.",
         "Record both on one machine.",
     ),
+    "machine-speed-differs": Entry(
+        "warning",
+        "comparisons",
+        "The same operators on the same shapes ran at another speed. That is put down to the machine, and changes "
+        "are net of it.",
+        "If you changed what touches every operator, such as the thread count, give --raw on a quiet machine.",
+    ),
     "options-differ": Entry(
         "warning",
         "comparisons",

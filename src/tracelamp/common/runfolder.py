@@ -80,6 +80,7 @@ class WindowRecord:
     steps: list[StepRecord] = field(default_factory=list)
     spans: list[SpanRecord] = field(default_factory=list)
     pauses: list[PauseRecord] = field(default_factory=list)
+    cpu_share: float = 0  # Of the window, in which its thread was computing and not waiting.
     backends: dict[str, dict[str, Any]] = field(default_factory=dict)
     findings: list[Note] = field(default_factory=list)
 

@@ -217,6 +217,7 @@ class Trace:
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     device_names: dict[str, str] = field(default_factory=dict)
     stated_peak: tuple[float, float] | None = None  # FLOP/s and bytes a second, where the file says.
+    cpu_share: float = 0  # As in our window record.
     device_expected: bool = False
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)

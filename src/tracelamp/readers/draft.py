@@ -71,6 +71,7 @@ class Draft:
     pauses: list[Pause] = field(default_factory=list)
     memory: MemoryEvents = field(default_factory=lambda: MemoryEvents(*[np.empty(0, np.int64)] * 6))
     stated_peak: tuple[float, float] | None = None
+    cpu_share: float = 0
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
     findings: list[Finding] = field(default_factory=list)
 
@@ -164,6 +165,7 @@ class Draft:
             compilations=self.compilations,
             pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
             graphs=graphs,
+            cpu_share=self.cpu_share,
             meanings=meanings.meanings(names, spans.name),
             costs=costs.costs(self.columns.get("cost"), names),
             memory=replace(self.memory, time=self.memory.time - origin).in_order(),

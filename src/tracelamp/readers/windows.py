@@ -43,7 +43,7 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
     draft, clock, thread = _frameworks(folder, record, progress)
     draft.source, draft.process, draft.marks_own_steps = str(folder), replace(process), True
     draft.findings += findings_from(record.findings)
-    track = draft.tracks[thread]
+    track, draft.cpu_share = draft.tracks[thread], record.cpu_share
 
     start, end = clock(np.array([record.start_ns, record.end_ns])).tolist()
     for step in record.steps:

@@ -28,8 +28,9 @@ def verdict(diff: Diff) -> str:
     )
     if whole.margin is None:
         return f"Too few steps to tell. A step {what} {times} ({_percent(whole.share)}; {counts})."
+    net = f", net of {whole.drift - 1:+.1%} from the machine" if abs(whole.drift - 1) >= 0.001 else ""
     word = "No change beyond noise" if whole.status == "unchanged" else _word(diff, whole).capitalize()
-    return f"{word}: a step {what} {times} ({_change(whole)} at 95% confidence; {counts})."
+    return f"{word}: a step {what} {times} ({_change(whole)} at 95% confidence{net}; {counts})."
 
 
 def gate(diff: Diff, limit: float) -> str:
@@ -106,6 +107,7 @@ def as_json(diff: Diff, limit: int, fail_over: float | None) -> dict[str, Any]:
         passed=None if fail_over is None else diff.passes(fail_over),
         metric=diff.metric,
         steps=diff.steps and dict(zip(("before", "after"), diff.steps, strict=True)),
+        machine_drift=diff.overall.drift - 1,
         overall=described(diff.overall),
         rows=[
             dict(zip(diff.keys, row.owners, strict=True)) | described(row)

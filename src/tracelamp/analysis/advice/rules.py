@@ -19,6 +19,8 @@ from tracelamp.model.trace import Meaning
 _LEAST_ON_A_CPU_NS = 2_000_000
 # Tracing and cache misses around a compilation are not marked as part of it.
 _MOST_AROUND_COMPILING = 3
+# A CPU computes a little more slowly after it has waited.
+_WITH_COLD_CACHES = 1.05
 _MOST_OVERHEAD_A_CALL_NS = 5_000
 
 
@@ -58,7 +60,7 @@ def input_bound(job: Job) -> Found | None:
         "The device is idle while data loads" if job.has_accelerator else "The job waits for its data loader"
     )
     return Found(
-        waited,
+        waited * (1 if job.has_accelerator else _WITH_COLD_CACHES),
         heaviest(loading, "line"),
         f"{who}, for {duration(waited)}{_each(job)}.",
         "Load in the background with DataLoader(num_workers=N, persistent_workers=True), or do this work once, ahead.",

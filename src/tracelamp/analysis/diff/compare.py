@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from tracelamp.analysis.diff import noise, samples
+from tracelamp.analysis.diff.drift import drift
 from tracelamp.analysis.diff.moves import Moves
 from tracelamp.analysis.diff.samples import Kind, Owners, Sample
 from tracelamp.analysis.peaks import devices_used
@@ -38,16 +39,25 @@ class Change:
     calls_before: float
     calls_after: float
     status: Status
+    drift: float  # What the machine's speed alone multiplied it by.
     source: str = ""
 
     @property
+    def excess(self) -> float:
+        return self.after - self.before * self.drift
+
+    @property
     def share(self) -> float | None:
-        return self.after / self.before - 1 if self.before else None
+        return self.excess / (self.before * self.drift) if self.before else None
 
     @property
     def per_call_share(self) -> float | None:
         known = self.before and self.calls_before and self.calls_after
-        return self.after / self.calls_after / (self.before / self.calls_before) - 1 if known else None
+        return (
+            self.after / self.calls_after / (self.before * self.drift / self.calls_before) - 1
+            if known
+            else None
+        )
 
     @property
     def per_call_is_unchanged(self) -> bool:
@@ -67,7 +77,7 @@ class Diff:
         overall = self.overall
         if overall.margin is None:
             return False
-        return not (overall.after - overall.before > max(overall.margin, limit * overall.before))
+        return overall.excess <= max(overall.margin, limit * overall.before * overall.drift)
 
 
 def parse_limit(given: str) -> float:
@@ -93,7 +103,9 @@ def default_keys(before: View, after: View, metric: Metric) -> tuple[str, ...]:
     return ("kernel",) if metric == "device" else ("op",)
 
 
-def compare(before: View, after: View, keys: tuple[str, ...], metric: Metric) -> Diff:
+def compare(
+    before: View, after: View, keys: tuple[str, ...], metric: Metric, *, allow_for_drift: bool = True
+) -> Diff:
     rename: Callable[[str, str], str] = Moves(before, after).name
     old, new = samples.by_step(before, keys, metric, rename), samples.by_step(after, keys, metric, _as_it_is)
     shared = [kind for kind in old if kind in new]
@@ -118,8 +130,12 @@ def compare(before: View, after: View, keys: tuple[str, ...], metric: Metric) ->
     groups = groups or [
         ([samples.whole(before, keys, metric, rename)], [samples.whole(after, keys, metric, _as_it_is)])
     ]
-    overall, *rows = _changes(groups, by_wall_time=steps is not None and metric != "memory", is_sure=is_sure)
-    rows.sort(key=lambda row: (row.status == "unchanged", -abs(row.after - row.before), row.owners))
+    by_wall_time = steps is not None and metric != "memory"
+    factor = drift(before, after) if by_wall_time and allow_for_drift else 1.0
+    overall, *rows = _changes(groups, factor, by_wall_time=by_wall_time, is_sure=is_sure)
+    if abs(overall.drift - 1) > _LEAST_CHANGE:
+        findings.append(Finding("machine-speed-differs", 1, f"{overall.drift - 1:+.0%} of the time"))
+    rows.sort(key=lambda row: (row.status == "unchanged", -abs(row.excess), row.owners))
     for row in rows if "line" in keys else ():
         row.source = source_of(after, row.owners[keys.index("line")])
     lost = [finding for view in (before, after) for finding in view.findings if finding.severity != "info"]
@@ -130,7 +146,7 @@ def _as_it_is(key: str, name: str) -> str:
     return name
 
 
-def _changes(groups: list[_Group], *, by_wall_time: bool, is_sure: bool) -> list[Change]:
+def _changes(groups: list[_Group], factor: float, *, by_wall_time: bool, is_sure: bool) -> list[Change]:
     """The whole, and then each owner."""
     owners = sorted(
         {name for sides in groups for side in sides for sample in side for name in sample.amounts}
@@ -159,8 +175,10 @@ def _changes(groups: list[_Group], *, by_wall_time: bool, is_sure: bool) -> list
     for name, was, now, margin, *counts in zip(
         [(), *owners], *(column.tolist() for column in columns), strict=True
     ):
-        status = _status(was, now, margin if is_sure else None, least if name else 0)
-        changes.append(Change(name, was, now, margin if is_sure else None, counts[0], counts[1], status))
+        status = _status(was * factor, now, margin if is_sure else None, least if name else 0)
+        changes.append(
+            Change(name, was, now, margin if is_sure else None, counts[0], counts[1], status, factor)
+        )
     return changes
 
 
