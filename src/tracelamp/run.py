@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from tracelamp.analysis import top as tops
 from tracelamp.analysis.report import report
-from tracelamp.analysis.view import Selection, View
+from tracelamp.analysis.view import View
 from tracelamp.loading.load import load as load_recording
+from tracelamp.model.selection import Selection
 from tracelamp.render import as_json, exports
 
 if TYPE_CHECKING:
@@ -22,12 +23,16 @@ _Range = int | str | range | None
 
 
 def load(
-    *paths: "_Path | Sequence[_Path]", rank: _Range = None, step: _Range = None, stage: str | None = None
+    *paths: "_Path | Sequence[_Path]",
+    rank: _Range = None,
+    step: _Range = None,
+    stage: str | None = None,
+    scheduler: str | None = None,
 ) -> "Run":
-    """Reads files, folders, run folders or globs. The filters are the command line's: `step="2-4"`."""
+    """Reads files, folders, run folders, globs or URLs. The filters are the command line's: `step="2-4"`."""
     selection = Selection.parse(rank, step, stage)
     flat = [path for given in paths for path in ([given] if isinstance(given, str | os.PathLike) else given)]
-    return Run(View(load_recording(flat), selection))
+    return Run(View(load_recording(flat, None, selection, scheduler), selection))
 
 
 class Run:

@@ -1,26 +1,24 @@
 """The summary: steps, devices, the top owners and what the capture lacks."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import median
-
-import numpy as np
 
 from tracelamp.analysis.advice.verdict import Diagnosis, diagnose
 from tracelamp.analysis.breakdown import Breakdown, breakdown, parts_of
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
 from tracelamp.analysis.memory import MemoryUse, memory_use
 from tracelamp.analysis.peaks import devices_used
+from tracelamp.analysis.ranks.cluster import Cluster, cluster
 from tracelamp.analysis.rates import GivenPeak, Rate, rates
 from tracelamp.analysis.stages import StageRow, by_stage
 from tracelamp.analysis.top import Top, sources, top
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import WholeRun, whole_runs
-from tracelamp.common.findings import Finding
+from tracelamp.common.findings import Finding, merged
 from tracelamp.model import owned
-from tracelamp.model.arrays import Interner
-from tracelamp.model.intervals import Cover
-from tracelamp.model.owned import Metric, Owned
-from tracelamp.model.trace import Compilation, is_device_work, paused
+from tracelamp.model.owned import DeviceTime, Metric, Owned
+from tracelamp.model.summaries import device_time
+from tracelamp.model.trace import Compilation
 
 _TABLES = ("line", "module", "op", "kernel", "phase")
 
@@ -35,14 +33,6 @@ class StepTime:
     tokens: int | None
     paused_ns: int
     breakdown: dict[str, int]
-
-
-@dataclass
-class DeviceTime:
-    events: int = 0
-    sum_ns: int = 0
-    busy_ns: int = 0
-    span_ns: int = 0
 
 
 @dataclass
@@ -78,6 +68,7 @@ class Report:
     breakdown: Breakdown | None
     rates: list[Rate]
     memory: list[MemoryUse]
+    cluster: Cluster | None
     stages: list[StageRow]
     runs: list[WholeRun]
     findings: list[Finding]
@@ -106,6 +97,7 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
     tops = {key: top(view, (key,), metric, rows) for key in _TABLES}
     devices = [summary.device for summary in ranks.values() if summary.device]
     span_ns = sum(device.span_ns for device in devices)
+    together = cluster(view)
     return Report(
         metric=metric,
         total_ns=tops["op"].total_ns,
@@ -122,13 +114,14 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
         source=sources(view, tops["line"]),
         compiled=compiled(view, rows),
         compilations=compilations(view),
-        diagnosis=diagnose(view),
+        diagnosis=diagnose(view, together.stragglers if together else []),
+        cluster=together,
         breakdown=breakdown(view),
         rates=rates(view, peak or GivenPeak()),
         memory=memory_use(view),
         stages=by_stage(view),
         runs=whole_runs(view),
-        findings=view.findings,
+        findings=merged([*view.findings, *(together.findings if together else [])]),
     )
 
 
@@ -140,22 +133,8 @@ def _statistics(steps: list[StepTime]) -> StepStatistics | None:
 
 
 def _add_device_time(view: View, part: Owned, summary: RankSummary) -> None:
-    """Busy time and span are taken per device and window, then summed."""
-    spans = part.trace.spans
-    rows = np.flatnonzero(is_device_work(spans.kind))
-    rows = rows[view.admitted(part, part.spans.step[rows])]
-    if not len(rows):
-        return
-    total = summary.device = summary.device or DeviceTime()
-    devices: Interner[str | None] = Interner()
-    device = devices.numbers(track.device for track in part.trace.tracks)[spans.track[rows]]
-    for number in np.flatnonzero(np.bincount(device)).tolist():
-        start, duration = spans.start[rows[device == number]], spans.duration[rows[device == number]]
-        total.events += len(start)
-        total.sum_ns += int(duration.sum())
-        busy, span = (
-            Cover.of(start, start + duration),
-            Cover.of_pairs([(start.min(), (start + duration).max())]),
+    added = part.device_time or device_time(part, view.selection)
+    if added.events:
+        summary.device = DeviceTime(
+            *map(sum, zip(astuple(summary.device or DeviceTime()), astuple(added), strict=True))
         )
-        total.busy_ns += busy.total_ns
-        total.span_ns += (span - (paused(part.trace.pauses, "device") - busy)).total_ns

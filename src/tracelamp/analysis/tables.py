@@ -49,7 +49,7 @@ def _self_times(part: Owned) -> Array:
 
 def spans(view: View) -> pl.DataFrame:
     frames = []
-    for part in view.parts:
+    for part in map(view.whole, view.parts):
         trace, rows = part.trace, np.flatnonzero(view.admitted(part, part.spans.step))
         columns, track, stack = trace.spans, trace.spans.track[rows], part.spans.stack[rows]
         owners = {key: _texts(part.owner_names, pick(part.owners[key], stack)) for key in owned.OWNER_KEYS}
@@ -130,7 +130,7 @@ def steps(view: View) -> pl.DataFrame:
 
 def memory(view: View) -> pl.DataFrame:
     frames = []
-    for part in view.parts:
+    for part in map(view.whole, [part for part in view.parts if part.digest.memory] or view.parts[:1]):
         rows = np.flatnonzero(view.admitted(part, part.memory_owners.step))
         events, owners = part.trace.memory.take(rows), part.memory_owners.take(rows)
         frames.append(

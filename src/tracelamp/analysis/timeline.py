@@ -57,13 +57,13 @@ def timelines(view: View) -> list[StepTimeline]:
         if view.selection.admits(step)
     ]
     if not steps:
-        return [_timeline("Whole trace", part, NONE) for part in view.parts[:1]]
+        return [_timeline("Whole trace", view.whole(part), NONE) for part in view.parts[:1]]
     steps.sort(key=lambda at: at[0].time)
     ((commonest, _),) = Counter(step.stage for step, _, _ in steps).most_common(1)
     usual = [at for at in steps if at[0].stage == commonest]
     typical, slowest = usual[(len(usual) - 1) // 2], steps[-1]
     chosen = {"Typical step": typical} | ({} if slowest is typical else {"Slowest step": slowest})
-    return [_timeline(title, part, row) for title, (_, part, row) in chosen.items()]
+    return [_timeline(title, view.whole(part), row) for title, (_, part, row) in chosen.items()]
 
 
 def _timeline(title: str, part: Owned, row: int) -> StepTimeline:

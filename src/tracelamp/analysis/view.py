@@ -1,7 +1,5 @@
 """The part of a recording that the shared filters select. Every analysis starts from one."""
 
-import re
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,45 +7,14 @@ import numpy as np
 from tracelamp.analysis.audit import audit
 from tracelamp.common.errors import NothingToShowError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
-from tracelamp.common.stages import stage_name
 from tracelamp.model import owned
 from tracelamp.model.arrays import Array
 from tracelamp.model.owned import METRICS, TIME_METRICS, Metric, Owned, Recording, Work
+from tracelamp.model.selection import Selection
 from tracelamp.model.trace import Step
 
 COVERAGE_KEYS = ("op", "module", "line")
 _LOW_COVERAGE = 0.5
-_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
-
-
-def parse_range(what: str, given: int | str | range | None) -> range | None:
-    """`N` or `A-B`, inclusive."""
-    if given is None or isinstance(given, range):
-        return given
-    match = _RANGE.fullmatch(str(given).strip())
-    if match is None or int(match[1]) > int(match[2] or match[1]):
-        raise UsageError(f"{what} must be a number or a range such as 2-5, not {given!r}.")
-    return range(int(match[1]), int(match[2] or match[1]) + 1)
-
-
-@dataclass(frozen=True)
-class Selection:
-    rank: range | None = None
-    step: range | None = None
-    stage: str | None = None
-
-    @classmethod
-    def parse(
-        cls, rank: int | str | range | None, step: int | str | range | None, stage: str | None
-    ) -> "Selection":
-        return cls(parse_range("rank", rank), parse_range("step", step), stage and stage_name(stage))
-
-    def admits(self, step: Step | None) -> bool:
-        """`step` is None for work outside any."""
-        stage = (step and step.stage) or owned.NO_STAGE
-        return (self.step is None or (step is not None and step.number in self.step)) and (
-            self.stage is None or self.stage == stage
-        )
 
 
 class View:
@@ -83,9 +50,11 @@ class View:
 
     def admitted(self, part: Owned, step_rows: Array) -> Array:
         """A mask beside any column of rows of the part's steps."""
-        admits = np.array([self.selection.admits(step) for step in [*part.trace.steps, None]], np.bool_)
-        mask: Array = admits[step_rows]
-        return mask
+        return self.selection.admitted(part.trace.steps, step_rows)
+
+    def whole(self, part: Owned) -> Owned:
+        """The part with its spans, which a summary has to read again."""
+        return part if part.device_time is None else self.recording.read_again(part)
 
     def work(self, part: Owned, metric: Metric) -> Work:
         return self.selected(part, part.work[metric])

@@ -6,6 +6,7 @@ import numpy as np
 
 from tracelamp.attribution import allocations, breakdown
 from tracelamp.attribution.activity import Activity
+from tracelamp.attribution.collectives import collectives
 from tracelamp.attribution.launches import device_findings
 from tracelamp.attribution.losses import TINY_OP_NS, Losses
 from tracelamp.model.arrays import NONE, Array, pick, runs, sum_by
@@ -44,6 +45,8 @@ def digested(part: Owned) -> Owned:
         memory=allocations.follow(part),
         freed=replace(freed, time=-freed.time).summed(),
         findings=device_findings(part),
+        collectives=collectives(activity),
+        last_start=int(activity.start.max(initial=0)),
         has_ops=bool(len(activity.outer_ops)),
     )
     return part

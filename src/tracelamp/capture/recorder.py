@@ -4,6 +4,7 @@ Nobody knows in advance whether a job has steps, or how many. So recording start
 warm-up window, which is dropped when the window that was asked for has a step in it.
 """
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -368,8 +369,12 @@ class Recorder:
             if order.request.seconds is not None and is_late and order.ended_by is None:
                 self._begin_without_a_step(order)
             self._retire()
-        if self.store.is_stale and (self.store.is_written or self.clock.finished):
+        if self.store.is_stale and (self.store.is_written or self.clock.finished or self._is_a_rank()):
             shutter.save_manifest()
+
+    def _is_a_rank(self) -> bool:
+        """It needs a folder before its first step, for a client on another host to find it hanging."""
+        return "RANK" in os.environ and not self._frameworks.is_helper_process()
 
     def _begin_without_a_step(self, order: Plan) -> None:
         main = threading.main_thread().ident

@@ -1,5 +1,6 @@
 """One process's part of a run folder."""
 
+import json
 import os
 import shutil
 import socket
@@ -60,8 +61,10 @@ class Store:
             runfolder.FORMAT, __version__, socket.gethostname(), os.getpid(), time.time_ns(), asdict(request)
         )
         self.manifest.parent_pid, self.manifest.processor = os.getppid(), _processor()
+        with suppress(KeyError, ValueError):
+            self.manifest.launcher = json.loads(os.environ[runfolder.REQUEST_VARIABLE])["launcher"]
         self.log = StepLog(self.manifest.stages)
-        self.is_stale = False  # The manifest has changed in a way that is worth writing.
+        self.is_stale = request.standby  # The manifest has changed in a way that is worth writing.
         self._folder: Path | None = None
         self._windows_made = 0
         self._complained = False

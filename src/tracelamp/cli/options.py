@@ -25,7 +25,7 @@ def _set_debugging(asked: bool) -> None:
 
 
 Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help="Trace files, folders, run folders or globs.")
+    list[str], typer.Argument(metavar="PATH...", help="Trace files, folders, run folders, globs or URLs.")
 ]
 Rank = Annotated[str | None, typer.Option("--rank", metavar="N|A-B", help="Only these ranks.")]
 Step = Annotated[str | None, typer.Option("--step", metavar="N|A-B", help="Only these steps.")]
@@ -33,6 +33,9 @@ Stage = Annotated[str | None, typer.Option("--stage", metavar="NAME", help="Only
 Metric = Annotated[
     str | None,
     typer.Option("--metric", metavar="device|host|memory", help="Default: device, where there is any."),
+]
+Scheduler = Annotated[
+    str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Read on this Dask cluster.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV. Findings go to stderr.")]
@@ -71,14 +74,20 @@ def print_json(content: dict[str, Any]) -> None:
 
 
 def read(
-    paths: list[str], rank: str | None = None, step: str | None = None, stage: str | None = None
+    paths: list[str],
+    rank: str | None = None,
+    step: str | None = None,
+    stage: str | None = None,
+    scheduler: str | None = None,
 ) -> "View":
-    from tracelamp.analysis.view import Selection, View
+    from tracelamp.analysis.view import View
     from tracelamp.loading.load import load
+    from tracelamp.model.selection import Selection
 
     selection = Selection.parse(rank, step, stage)
     with ExitStack() as cleanup:
-        return View(load(paths, _ProgressBar(cleanup).update if sys.stderr.isatty() else None), selection)
+        progress = _ProgressBar(cleanup).update if sys.stderr.isatty() else None
+        return View(load(paths, progress, selection, scheduler), selection)
 
 
 class _ProgressBar:

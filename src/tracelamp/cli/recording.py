@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tracelamp.analysis.view import View
 
 _RUNS = Path("tracelamp-runs")
+_TASK_VARIABLES = ("RANK", "NODE_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+_NODE_OPTIONS = ("--nnodes", "--node-rank", "--node_rank", "--machine_rank")
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="DIR", help=f"Default: a new folder in {_RUNS}/.")
@@ -43,7 +45,15 @@ MinBatch = Annotated[
 Memory = Annotated[bool, typer.Option("--memory", help="Record torch's allocations too.")]
 
 
+def _is_one_of_many_launchers() -> bool:
+    return any(name in os.environ for name in _TASK_VARIABLES) or any(
+        at.startswith(_NODE_OPTIONS) for at in sys.argv
+    )
+
+
 def new_run_folder(chosen: Path | None, program: str) -> Path:
+    from tracelamp.remote.peers import is_alive
+
     try:
         if chosen is None:
             stem = f"{Path(program).name.removesuffix('.py')}-{time.strftime('%Y%m%d-%H%M%S')}".lstrip("-.")
@@ -60,9 +70,14 @@ def new_run_folder(chosen: Path | None, program: str) -> Path:
         raise OutputError(
             f"Cannot use {chosen} for the run: {error.strerror}. Give another with -o."
         ) from error
-    # The launchers of one job on several hosts share a folder, so other hosts' live processes may be in it.
-    manifests = runfolder.peek_manifests(chosen).values()
-    used = any(found.get("host") == socket.gethostname() or found.get("ended_ns") for found in manifests)
+    # The launchers of one job share a folder, so live processes may be in it: other hosts', or this one's other tasks'.
+    manifests, is_one_of_many = runfolder.peek_manifests(chosen).values(), _is_one_of_many_launchers()
+    used = any(
+        found.get("ended_ns")
+        if found.get("host") != socket.gethostname()
+        else not (is_one_of_many and is_alive(found.get("pid", 0)))
+        for found in manifests
+    )
     if used or (chosen / runfolder.REPORT_PAGE).exists() or any(chosen.glob("*.xplane.pb")):
         raise UsageError(
             f"{chosen} already holds a run, and runs are never overwritten. Give a new folder with -o."

@@ -23,6 +23,7 @@ def report(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
@@ -30,7 +31,7 @@ def report(
     from tracelamp.analysis.rates import GivenPeak
     from tracelamp.analysis.report import report as summarise
 
-    view, peak = options.read(paths, rank, step, stage), GivenPeak(peak_tflops, peak_gbps)
+    view, peak = options.read(paths, rank, step, stage, scheduler), GivenPeak(peak_tflops, peak_gbps)
     if as_json:  # Even with no work in it: its findings say why.
         from tracelamp.render.as_json import report as report_json
 

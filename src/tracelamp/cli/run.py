@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tracelamp.web.listener import Listener
 
 _ANNOUNCE_AFTER_SECONDS = 1.0
+_LAUNCHER = os.urandom(8).hex()  # Tells our job's processes from those of other launchers in the same folder.
 
 
 def run(
@@ -103,14 +104,14 @@ def run(
         **os.environ,
         "PYTHONPATH": os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")])),
         runfolder.REQUEST_VARIABLE: json.dumps(
-            {"folder": str(folder.absolute()), "request": asdict(request)}
+            {"folder": str(folder.absolute()), "request": asdict(request), "launcher": _LAUNCHER}
         ),
     }
     if standby:
         options.say(f"in standby. Record with: tracelamp capture {quoted(folder)}")
     if listener:
         options.say(f"profiling routes are at {listener.url}")
-    announcer = _Announcer(folder)
+    announcer = _Announcer(folder, is_wanted=not standby)
 
     def poll() -> None:
         if listener:  # Only now: the launcher forks as it starts the job, and must have no threads then.
@@ -167,10 +168,10 @@ def _may_be_python(path: Path) -> bool:
 class _Announcer:
     """Says where a finished window is, once it is clear that the job goes on."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_wanted: bool) -> None:
         self._folder = folder
         self._due: float | None = None
-        self._done = False
+        self._done = not is_wanted
 
     def poll(self) -> None:
         if self._done:
@@ -200,6 +201,10 @@ def _summarise_run(folder: Path, standby: bool) -> None:
             "nothing was recorded: no Python 3.10+ process loaded tracelamp. It is passed on through "
             "PYTHONPATH, which python -I, -E and -S ignore, and which sudo, ssh and containers drop."
         )
+        return
+    ranks = [found for found in manifests if found.get("rank") is not None]
+    if ranks and min(ranks, key=lambda found: found["rank"]).get("launcher") not in (_LAUNCHER, ""):
+        options.say(f"recorded into {folder}. The first rank's launcher prints the summary.")
         return
     if standby and not any(found["windows"] or found["steps_seen"] for found in manifests):
         options.say("the job ended in standby. No step was seen, and no capture asked for.")

@@ -16,6 +16,7 @@ def sql(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
     debug: options.Debug = False,
@@ -24,7 +25,7 @@ def sql(
     from tracelamp.analysis.sql import answer
 
     options.one_format(as_json, as_csv)
-    view = options.read(paths, rank, step, stage)
+    view = options.read(paths, rank, step, stage, scheduler)
     result = answer(view, query)
     if as_json:
         from tracelamp.render.as_json import sql as sql_json

@@ -16,6 +16,7 @@ def top(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
     debug: options.Debug = False,
@@ -25,7 +26,7 @@ def top(
 
     options.one_format(as_json, as_csv)
     keys = analysis.parse_keys(by)
-    view = options.read(paths, rank, step, stage)
+    view = options.read(paths, rank, step, stage, scheduler)
     table = analysis.top(view, keys, view.metric(metric), limit)
     if as_json:
         from tracelamp.render.as_json import top as top_json

@@ -121,7 +121,7 @@ _RECORDING = {
     "control-unavailable": Entry(
         "warning",
         "processes",
-        "The control socket could not be made, so tracelamp capture and ctl could not reach the job by it.",
+        "The control socket could not be made, so tracelamp capture and ctl could reach the job only by its folder.",
         "Make /tmp writable for the job.",
     ),
     "slow-step": Entry(
@@ -309,6 +309,18 @@ _AUDIT = {
         "processes",
         "Several processes claim the same rank. The later ones were given unused rank numbers.",
         "Keep each job's traces in a folder of its own.",
+    ),
+    "collectives-unmatched": Entry(
+        "info",
+        "calls",
+        "Some collectives were not found on another rank, so they say nothing about clocks or who is late.",
+        "Record the same steps on every rank.",
+    ),
+    "ranks-unlike": Entry(
+        "info",
+        "kinds",
+        "Ranks do different work, as a pipeline's stages do. Each is compared only with its like.",
+        "None needed. Use --rank to read one kind alone.",
     ),
     "no-steps": Entry(
         "info",

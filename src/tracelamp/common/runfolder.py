@@ -138,6 +138,7 @@ class Manifest:
     request: dict[str, Any]
     parent_pid: int | None = None
     processor: str = ""
+    launcher: str = ""
     state: str = "idle"
     ended_ns: int | None = None
     rank: int | None = None

@@ -14,6 +14,8 @@ SUFFIX = ".sock"
 NOTES_SUFFIX = ".txt"
 # Makes a process dump its stacks even while it hangs holding the GIL. Linux's real-time signals end at 64.
 DUMP_SIGNAL = 61
+# A client that cannot reach the socket leaves its message in the process's folder instead.
+INBOX, ASKED, ANSWERED = ".inbox", ".asked", ".answered"
 _LONGEST_MESSAGE = 16 << 20
 
 

@@ -26,6 +26,9 @@ _HEADER = struct.Struct("<QQ")  # Where the description starts, and a checksum o
 _ALIGNMENT = 16
 _MAPPED_FROM_BYTES = 32 << 20  # A mapping holds a descriptor, which a thousand small ranks cannot each have.
 _ABANDONED_AFTER_SECONDS = 3600
+_CHECKS_A_FILLING = 100
+
+_unchecked_bytes: dict[Path, int] = {}
 
 
 def entry_for(files: list[Path]) -> Path | None:
@@ -93,7 +96,13 @@ def write(entry: Path, parts: list[Owned]) -> None:
         if size > MOST_BYTES:
             return
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _make_room(entry.parent, size + len(blocks[-1]))
+        # Looking at every entry before each write would be quadratic in the number of ranks.
+        _unchecked_bytes[entry.parent] = (
+            _unchecked_bytes.get(entry.parent, MOST_BYTES) + size + len(blocks[-1])
+        )
+        if _unchecked_bytes[entry.parent] > MOST_BYTES // _CHECKS_A_FILLING:
+            _unchecked_bytes[entry.parent] = 0
+            _make_room(entry.parent, size + len(blocks[-1]))
         checksum = functools.reduce(lambda so_far, block: crc32(block, so_far), blocks, 0)
         with appearing_whole(entry) as partial, partial.open("xb") as file:
             file.writelines([_HEADER.pack(size, checksum), *blocks])

@@ -5,7 +5,6 @@ from pathlib import Path
 from tracelamp.attribution import replays
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.model.owned import Owned
-from tracelamp.model.trace import Kind
 
 _FRONT_END = ".async_llm."
 
@@ -39,7 +38,7 @@ def _only_captures(part: Owned) -> bool:
 
 def _is_front_end(part: Owned) -> bool:
     trace = part.trace
-    works = bool((trace.spans.kind >= Kind.OP).any())
+    works = part.digest.has_ops or bool(len(part.work["device"]))
     return not trace.steps and (
         _FRONT_END in Path(trace.source).name or (not works and trace.process.rank is None)
     )

@@ -2,111 +2,139 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from tracelamp.common.errors import InputError, NotATraceError, NothingToShowError, UsageError
+from tracelamp.common.errors import InputError, NotATraceError, NothingToShowError, TracelampError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
-from tracelamp.common.runfolder import STEP_LOG
 from tracelamp.common.text import encodable
-from tracelamp.loading import cache, companions, ranks
-from tracelamp.loading.sources import Found, OwnProcess, Source, discover
+from tracelamp.loading import companions, ranks
+from tracelamp.loading.local import LocalReader, Paths, Reader
+from tracelamp.loading.sources import Found, OwnProcess, Source
 from tracelamp.model.history import History
 from tracelamp.model.owned import Owned, Recording
-from tracelamp.model.trace import Compilation, Kind
-from tracelamp.readers.records import read_step_log
+from tracelamp.model.selection import Selection
+from tracelamp.model.summaries import Sharing
+from tracelamp.model.trace import Compilation
 
 # Called with the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
 
+_SUMMARIES_FROM_SOURCES = 4
 
-def load(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = None) -> Recording:
+
+def load(
+    paths: Paths,
+    progress: Progress | None = None,
+    selection: Selection | None = None,
+    scheduler: str | None = None,
+) -> Recording:
+    """Where the sources are many, the parts are summaries, which hold for that selection only."""
     if not paths:
         raise UsageError("Give at least one trace, folder or glob.")
-    found = discover(paths)
-    meter = _Meter(found.sources, progress)
-    foreign: list[Owned] = []
-    own: dict[Path, list[Owned]] = {process.folder: [] for process in found.processes}
-    skipped = [(path, InputError("it repeats other files here.")) for path in found.repeats]
-    for source in found.sources:
-        try:
-            parts = _read(source, meter.advance)
-        except InputError as error:
-            # A shell expands a glob before we see it, so among several files one may be a stray.
-            if source.named and (len(found.sources) == 1 or not isinstance(error, NotATraceError)):
-                raise InputError(f"Cannot read {source.path}: {error}") from error
-            (skipped if isinstance(error, NotATraceError) else found.unreadable).append((source.path, error))
-        else:
-            (own.setdefault(source.owner.folder, []) if source.owner else foreign).extend(parts)
-        meter.finish(source)
-
+    reading = _Reading(_reader(scheduler), paths)
+    is_many = scheduler is not None or len(reading.found.sources) >= _SUMMARIES_FROM_SOURCES
+    reading.read_all((selection or Selection()) if is_many else None, progress)
+    found, own = reading.found, reading.own
     working, findings = _working_processes(found.processes, own)
-    parts = foreign + [part for process in working for part in own[process.folder]]
     findings += [finding for process in working for finding in process.findings()]
-    parts, apart = companions.set_apart(parts)
-    findings += apart
-    logs = {process.folder: read_step_log(process.folder) for process in working}
-    if not parts and not any(map(len, logs.values())):
-        raise _nothing_read(paths, found, skipped, findings)
-    if skipped:
-        findings.append(
-            Finding("file-skipped", len(skipped), some_of(encodable(path.name) for path, _ in skipped))
-        )
+    parts, apart = companions.set_apart(reading.foreign + [part for at in working for part in own[at.folder]])
+    if not parts and not any(len(process.log) for process in working):
+        raise _nothing_read(paths, found, reading.skipped, findings)
+    if skipped := [encodable(path.name) for path, _ in reading.skipped]:
+        findings.append(Finding("file-skipped", len(skipped), some_of(skipped)))
     findings += [
         Finding("file-unreadable", 1, encodable(f"{path}: {error}")) for path, error in found.unreadable
     ]
     promised = max((at.manifest.world_size or 0 for at in working if at.with_its_run), default=0)
     in_standby = {at.manifest.rank for at in working if at.is_in_standby and at.manifest.rank is not None}
-    recording = Recording(parts, findings + ranks.number(parts, promised, in_standby))
-    taken = {part.rank for part in parts}
-    by_source = {part.trace.source: part for part in parts}
-    by_folder = {
-        folder: [by_source[at.trace.source] for at in read if at.trace.source in by_source]
-        for folder, read in own.items()
-    }
-    unused = (rank for rank in count(promised) if rank not in taken)
-    for process in working:
-        manifest, windows = process.manifest, by_folder.get(process.folder)
-        rank = windows[0].rank if windows else next(unused) if manifest.rank is None else manifest.rank
-        counted = [Compilation(name, at.times, at.duration_ns) for name, at in manifest.compilations.items()]
-        if counted:
-            recording.compilations.setdefault(rank, []).extend(counted)
-        if len(log := logs[process.folder]):
-            recording.histories.append(
-                History(rank, log, manifest.stages, manifest.windows, manifest.slow_steps)
-            )
-    recording.histories.sort(key=lambda history: history.rank)
+    recording = Recording(
+        parts, [*findings, *apart, *ranks.number(parts, promised, in_standby)], reading.read_again
+    )
+    _add_whole_runs(recording, working, promised)
     return recording
 
 
-def _read(source: Source, advance: Callable[[int], None]) -> list[Owned]:
-    entry = cache.entry_for(source.files())
-    parts = cache.read(entry) if entry else None
-    if parts is None:
-        parts = _parse(source, advance)
-        if entry and entry == cache.entry_for(source.files()):  # Or it was still being written.
-            cache.write(entry, parts)
-    for part in parts:
-        part.trace.source = encodable(str(source.path))
-        if source.owner:
-            part.trace.process = replace(source.owner.identity)
-    return parts
+def _reader(scheduler: str | None) -> Reader:
+    if scheduler is None:
+        return LocalReader()
+    from tracelamp.loading.cluster import ClusterReader
+
+    return ClusterReader(scheduler)
 
 
-def _parse(source: Source, advance: Callable[[int], None]) -> list[Owned]:
-    from tracelamp.attribution.attribute import attribute
-    from tracelamp.readers import registry, windows
+class _Reading:
+    def __init__(self, reader: Reader, paths: Paths) -> None:
+        self.found = found = reader.discover(paths)
+        self.foreign: list[Owned] = []
+        self.own: dict[Path, list[Owned]] = {process.folder: [] for process in found.processes}
+        self.skipped = [(path, InputError("it repeats other files here.")) for path in found.repeats]
+        self._reader = reader
+        self._origins: dict[int, tuple[Source, int]] = {}  # By the id of a summary's digest.
 
-    try:
-        if source.owner:
-            drafts = [windows.read_window(source.path, source.owner.identity, advance)]
-        else:
-            drafts = registry.read_file(source.path, advance)
-        return [attribute(draft.finish()) for draft in drafts]
-    except MemoryError as error:
-        raise InputError("there is not enough memory to read it. Record fewer steps.") from error
+    def read_all(self, selection: Selection | None, progress: Progress | None) -> None:
+        sources, sharing = self.found.sources, Sharing()
+        meter = _Meter(sum(source.size for source in sources), progress)
+        for outcome, source in zip(
+            self._reader.read(sources, selection, meter.advance), sources, strict=True
+        ):
+            meter.finish(source)
+            if isinstance(outcome, TracelampError):
+                self._failed(source, outcome)
+                continue
+            for number, part in enumerate(outcome):
+                part.trace.source = encodable(str(source.path))
+                part.trace.process = replace(source.process or part.trace.process)
+                if part.device_time is not None:
+                    sharing.share(part)
+                    self._origins[id(part.digest)] = (source, number)
+            (self.own.setdefault(source.path.parent, []) if source.process else self.foreign).extend(outcome)
+
+    def read_again(self, summary: Owned) -> Owned:
+        source, number = self._origins[id(summary.digest)]
+        (outcome,) = self._reader.read([source], None, lambda count: None)
+        if (
+            isinstance(outcome, TracelampError)
+            or number >= len(outcome)
+            or len(outcome[number].trace.steps) != len(summary.trace.steps)
+        ):
+            raise InputError(f"{source.path} has changed or gone since it was first read. Read it again.")
+        part, known = outcome[number], summary.trace
+        trace = replace(part.trace, source=known.source, process=known.process, steps=known.steps)
+        return replace(part, trace=trace, rank=summary.rank, window=summary.window)
+
+    def _failed(self, source: Source, error: TracelampError) -> None:
+        if not isinstance(error, InputError):
+            raise error
+        if source.named and len(self.found.sources) == 1:
+            raise InputError(f"Cannot read {source.path}: {error}") from error
+        (self.skipped if isinstance(error, NotATraceError) else self.found.unreadable).append(
+            (source.path, error)
+        )
+
+
+def _add_whole_runs(recording: Recording, processes: list[OwnProcess], promised: int) -> None:
+    rank_of = {
+        str(Path(part.trace.source).parent): part.rank
+        for part in recording.parts
+        if part.trace.process.promised
+    }
+    taken = {part.rank for part in recording.parts}
+    unused = (rank for rank in count(promised) if rank not in taken)
+    for process in processes:
+        manifest = process.manifest
+        rank = rank_of.get(encodable(str(process.folder)), manifest.rank)
+        rank = next(unused) if rank is None else rank
+        if counted := [
+            Compilation(name, at.times, at.duration_ns) for name, at in manifest.compilations.items()
+        ]:
+            recording.compilations.setdefault(rank, []).extend(counted)
+        if len(process.log):
+            recording.histories.append(
+                History(rank, process.log, manifest.stages, manifest.windows, manifest.slow_steps)
+            )
+    recording.histories.sort(key=lambda history: history.rank)
 
 
 def _working_processes(
@@ -116,10 +144,8 @@ def _working_processes(
 
     def standing(process: OwnProcess) -> int:
         manifest = process.manifest
-        has_ops = any((part.trace.spans.kind == Kind.OP).any() for part in parts[process.folder])
-        has_steps = (
-            manifest.steps_seen or manifest.state == "recording" or (process.folder / STEP_LOG).exists()
-        )
+        has_ops = any(part.digest.has_ops for part in parts[process.folder])
+        has_steps = manifest.steps_seen or manifest.state == "recording" or len(process.log)
         if (has_steps and manifest.step_source != "module") or (
             manifest.rank is not None and (has_ops or has_steps)
         ):
@@ -158,10 +184,8 @@ def _nothing_read(
 
 
 class _Meter:
-    def __init__(self, sources: list[Source], progress: Progress | None) -> None:
-        self._progress = progress
-        self._sizes = {source.path: _size(source) for source in sources} if progress else {}
-        self._total = sum(self._sizes.values())
+    def __init__(self, total: int, progress: Progress | None) -> None:
+        self._total, self._progress = total, progress
         self._finished = self._current = 0
 
     def advance(self, count: int) -> None:
@@ -170,11 +194,5 @@ class _Meter:
             self._progress(self._finished + self._current, self._total)
 
     def finish(self, source: Source) -> None:
-        self._finished, self._current = self._finished + self._sizes.get(source.path, 0), 0
+        self._finished, self._current = self._finished + source.size, 0
         self.advance(0)
-
-
-def _size(source: Source) -> int:
-    with suppress(OSError):
-        return sum(path.stat().st_size for path in source.files())
-    return 0

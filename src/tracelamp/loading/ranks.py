@@ -65,7 +65,7 @@ def _follows(later: Owned, earlier: Owned) -> bool:
         return same_folder
     if trace.steps_are_counted and later.trace.steps_are_counted and trace.process.rank is not None:
         return _step_starts(later).isdisjoint(_step_starts(earlier))  # One stage each of the same stretch.
-    return later.trace.origin_ns > trace.origin_ns + int(trace.spans.start.max(initial=0))
+    return later.trace.origin_ns > trace.origin_ns + earlier.digest.last_start
 
 
 def _step_starts(part: Owned) -> set[int]:

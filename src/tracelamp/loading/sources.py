@@ -4,9 +4,11 @@ import glob
 import os
 import re
 import socket
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tracelamp.common import runfolder
@@ -14,10 +16,15 @@ from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import Manifest
 from tracelamp.common.text import duration, plural
+from tracelamp.model.arrays import Array, none
 from tracelamp.model.trace import Process
-from tracelamp.readers.records import findings_from, read_record
+from tracelamp.readers.records import findings_from, read_record, read_step_log
 
 _MERGED = re.compile(r"merged-(.+?)(?:-EXTEND|-DECODE)?\.trace\.json\.gz")
+_URL = re.compile(r"[a-z][a-z0-9+]+://")
+_PACKED = (".gz", ".zst")
+_LOG_RECORDS_IN_ALL = 2_000_000
+_SILENT_AFTER_SECONDS = 60
 _OPEN_STATES = ("warm-up", "recording")
 
 
@@ -28,6 +35,7 @@ class OwnProcess:
     folder: Path
     manifest: Manifest
     with_its_run: bool  # Found in its run folder, so the run's other ranks should be too.
+    log: Array = field(default_factory=lambda: none(0))
 
     @property
     def identity(self) -> Process:
@@ -38,8 +46,10 @@ class OwnProcess:
 
     @property
     def is_running(self) -> bool:
-        if self.manifest.state == "stopped" or self.manifest.host != socket.gethostname() or os.name == "nt":
+        if self.manifest.state == "stopped":
             return False
+        if self.manifest.host != socket.gethostname() or os.name == "nt":
+            return self._logs_steps()
         try:
             os.kill(self.manifest.pid, 0)
         except (ProcessLookupError, OverflowError):
@@ -47,6 +57,15 @@ class OwnProcess:
         except PermissionError:
             pass
         return True
+
+    def _logs_steps(self) -> bool:
+        """Lately, by its log's own time, which a copy of the folder would not have."""
+        try:
+            status = (self.folder / runfolder.STEP_LOG).stat()
+            written = status.st_mtime - (self.folder / runfolder.MANIFEST).stat().st_mtime
+        except OSError:
+            return False
+        return written > 1 and time.time() - status.st_mtime < _SILENT_AFTER_SECONDS
 
     @property
     def is_in_standby(self) -> bool:
@@ -90,11 +109,17 @@ class Source:
     """A foreign trace file, or one of our windows."""
 
     path: Path
-    named: bool  # The user named this very file, so failing to read it is an error and not a finding.
-    owner: OwnProcess | None = None
+    named: bool  # The user named this very file.
+    process: Process | None = None  # For one of our windows.
+    size: int = 0
+    is_packed: bool = False
+    urls: list[str] = field(default_factory=list)  # Of its files, where they are not on this machine.
+    workers: list[str] = field(
+        default_factory=list
+    )  # Those of a cluster that have it on a disk of their own.
 
     def files(self) -> list[Path]:
-        return sorted(self.path.glob("[!.]*")) if self.owner else [self.path]
+        return sorted(self.path.glob("[!.]*")) if self.process else [self.path]
 
 
 @dataclass
@@ -104,8 +129,32 @@ class Found:
     repeats: list[Path] = field(default_factory=list)
     unreadable: list[tuple[Path, InputError]] = field(default_factory=list)
 
+    def renamed(self, rename: Callable[[Path], Path]) -> "Found":
+        return Found(
+            [replace(source, path=rename(source.path)) for source in self.sources],
+            [replace(process, folder=rename(process.folder)) for process in self.processes],
+            list(map(rename, self.repeats)),
+            [(rename(path), error) for path, error in self.unreadable],
+        )
+
+
+def is_url(path: str | os.PathLike[str]) -> bool:
+    return bool(_URL.match(os.fspath(path)))
+
 
 def discover(paths: Sequence[str | os.PathLike[str]]) -> Found:
+    found = _discover_here([path for path in paths if not is_url(path)])
+    for url in filter(is_url, paths):
+        from tracelamp.loading import urls
+
+        for name, added in vars(
+            urls.discover(os.fspath(url), lambda mirror: _discover_here([mirror]))
+        ).items():
+            getattr(found, name).extend(added)
+    return found
+
+
+def _discover_here(paths: Sequence[str | os.PathLike[str]]) -> Found:
     found = Found()
     for given in paths:
         path = Path(given).expanduser()
@@ -129,8 +178,18 @@ def discover(paths: Sequence[str | os.PathLike[str]]) -> Found:
         if _repeats_an_xspace(source.path, paths_found)
         or _repeats_a_profile(source.path, paths_found, found.processes)
     ]
-    found.sources = [source for source in found.sources if source.path not in found.repeats]
+    repeats = set(found.repeats)
+    found.sources = [source for source in found.sources if source.path not in repeats]
     found.processes = list({process.folder.resolve(): process for process in found.processes}.values())
+    for source in found.sources:
+        with suppress(OSError):
+            files = source.files()
+            source.size, source.is_packed = (
+                sum(file.stat().st_size for file in files),
+                any(at.suffix in _PACKED for at in files),
+            )
+    for process in found.processes:
+        process.log = read_step_log(process.folder, _LOG_RECORDS_IN_ALL // len(found.processes))
     return found
 
 
@@ -206,7 +265,7 @@ def _add_process(folder: Path, found: Found, *, with_its_run: bool, only: str | 
         return
     found.processes.append(process)
     found.sources += [
-        Source(folder / Path(entry.folder).name, named=False, owner=process)
+        Source(folder / Path(entry.folder).name, named=False, process=process.identity)
         for entry in process.manifest.windows
         if only in (None, entry.folder)
     ]

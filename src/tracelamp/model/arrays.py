@@ -104,3 +104,10 @@ def runs(sorted_values: Array) -> list[tuple[int, slice]]:
         return []
     edges = [0, *(np.flatnonzero(sorted_values[1:] != sorted_values[:-1]) + 1).tolist(), len(sorted_values)]
     return [(int(sorted_values[edges[at]]), slice(edges[at], edges[at + 1])) for at in range(len(edges) - 1)]
+
+
+def quantile_by(groups: Array, values: Array, size: int, share: float) -> Array:
+    """Each group's quantile, rounded down to one of its values. 0 for an empty group."""
+    counts = np.bincount(groups, minlength=size)
+    at = np.cumsum(counts) - counts + ((counts - 1) * share).astype(np.int64)
+    return pick(values[np.lexsort([values, groups])], np.where(counts > 0, at, NONE), 0)

@@ -1,5 +1,6 @@
 """A trace after attribution. Tables, flame graphs and exports are all group-bys on `Work`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,7 +10,7 @@ from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import Array, group, none, sum_by
 from tracelamp.model.history import History
 from tracelamp.model.stacks import Stacks
-from tracelamp.model.trace import Compilation, Cost, Trace
+from tracelamp.model.trace import Compilation, Cost, Message, Trace
 
 Metric = Literal["device", "host", "memory"]
 TIME_METRICS: tuple[Metric, ...] = ("device", "host")
@@ -110,6 +111,28 @@ class DeviceMemory:
 
 
 @dataclass
+class DeviceTime:
+    events: int = 0
+    sum_ns: int = 0
+    busy_ns: int = 0
+    span_ns: int = 0
+
+
+@dataclass
+class Collectives:
+    """In order of time. `kind` indexes `kinds`, which have no sequence number."""
+
+    kinds: list[Message]
+    kind: Array
+    sequence: Array
+    start: Array
+    end: Array
+    step: Array
+    on_device: bool
+    frames: Array  # The frames of `Owned.stacks` that they are.
+
+
+@dataclass
 class Digest:
     """All that analysis needs from a trace's spans, by step.
 
@@ -124,6 +147,8 @@ class Digest:
     freed: Work
     findings: list[Finding]  # About its device's events.
     has_ops: bool
+    last_start: int
+    collectives: Collectives
 
 
 @dataclass
@@ -139,6 +164,7 @@ class Owned:
     digest: Digest = None  # type: ignore[assignment]  # It is made from all of the above.
     rank: int = 0
     window: int = 0
+    device_time: DeviceTime | None = None  # Only in a summary, which has no spans to work it out from.
 
 
 @dataclass
@@ -147,6 +173,7 @@ class Recording:
 
     parts: list[Owned]
     findings: list[Finding]  # Those that belong to no one trace.
+    read_again: Callable[[Owned], Owned]  # From a summary to its whole part.
     # By rank, over the whole job, where our recorder counted them. They replace those in its windows.
     compilations: dict[int, list[Compilation]] = field(default_factory=dict)
     histories: list[History] = field(default_factory=list)

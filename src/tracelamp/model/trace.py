@@ -120,6 +120,23 @@ class Costs:
     cost: Array  # Beside `rows`.
 
 
+class Message(NamedTuple):
+    """What an event says about its collective. What it does not say is empty."""
+
+    op: str = ""
+    group: str = ""
+    group_size: int = 0
+    sequence: int = -1
+    bytes: int = 0
+
+
+@dataclass
+class Messages:
+    table: list[Message]
+    rows: Array  # Of the spans that have one.
+    message: Array  # Beside `rows`.
+
+
 @dataclass
 class MemoryEvents:
     """In order of time. `device` indexes `Trace.names`."""
@@ -212,6 +229,7 @@ class Trace:
     graphs: Graphs
     meanings: Array  # Beside `names`.
     costs: Costs
+    messages: Messages
     memory: MemoryEvents
     steps_are_counted: bool  # Its markers have no numbers, so we gave them.
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)

@@ -23,7 +23,7 @@ from tracelamp.model.trace import (
     Trace,
     Track,
 )
-from tracelamp.readers import costs, cuda_names, meanings, python_frames, serving_names, torch_names
+from tracelamp.readers import costs, cuda_names, meanings, messages, python_frames, serving_names, torch_names
 
 COLUMNS = {
     "track": np.int32,
@@ -38,11 +38,12 @@ COLUMNS = {
     "call_stack": np.int32,
     "stack": np.int32,
     "cost": np.int32,  # A key of `costs`.
+    "message": np.int32,  # A key of `messages`.
     "launched": np.int32,  # The kernel that a launch names, where the format says.
     "link": np.int32,  # 2n at a forward operator and 2n + 1 at its backward node.
 }
 
-_TEXT_COLUMNS = ("name", "shape", "call_stack", "launched", "cost")
+_TEXT_COLUMNS = ("name", "shape", "call_stack", "launched", "cost", "message")
 _OTHER_CORRELATIONS_FROM = 2**48
 _LONGEST_NS = 30 * 86_400 * 10**9
 _LONG_NS = 60 * 10**9
@@ -165,6 +166,7 @@ class Draft:
             compilations=self.compilations,
             pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
             graphs=graphs,
+            messages=messages.messages(self.columns.get("message"), names),
             cpu_share=self.cpu_share,
             meanings=meanings.meanings(names, spans.name),
             costs=costs.costs(self.columns.get("cost"), names),

@@ -10,8 +10,9 @@ from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding
 from tracelamp.common.runfolder import STEP_FIELDS, STEP_LOG, Note
-from tracelamp.model.arrays import Array
+from tracelamp.model.arrays import Array, group, sum_by
 
+_LEAST_RECORDS = 100
 _Record = TypeVar("_Record")
 
 
@@ -33,7 +34,7 @@ def read_record(path: Path, kind: type[_Record]) -> _Record:
         raise InputError(f"{path.name} is damaged ({error}). Copy the run folder again.") from error
 
 
-def read_step_log(folder: Path) -> Array:
+def read_step_log(folder: Path, most_records: int = 2**62) -> Array:
     """Its whole records. A job that was killed may have written half of the last."""
     kind = np.dtype([(name, "<i8") for name in STEP_FIELDS])
     try:
@@ -42,4 +43,23 @@ def read_step_log(folder: Path) -> Array:
         data = b""
     log = np.frombuffer(data, kind, len(data) // kind.itemsize)
     log = log[log["count"] > 0]
-    return log[np.argsort(log["step"], kind="stable")]
+    log = log[np.argsort(log["step"], kind="stable")]
+    return (
+        _thinned(log, max(most_records, _LEAST_RECORDS))
+        if len(log) > max(most_records, _LEAST_RECORDS)
+        else log
+    )
+
+
+def _thinned(log: Array, most: int) -> Array:
+    """Sums neighbours of one stage, as the log itself does in a long run. Recorded steps stay apart from the rest."""
+    stretch = np.cumsum(np.append(0, np.diff(log["recorded"]) != 0)) * most + np.arange(
+        len(log)
+    ) * most // len(log)
+    groups, samples = group(stretch, log["stage"])
+    thin = log[samples].copy()
+    for name in ("count", "time_ns", "data_wait_ns"):
+        thin[name] = sum_by(groups, log[name], len(samples))
+    np.maximum.at(thin["longest_ns"], groups, log["longest_ns"])
+    np.minimum.at(thin["step"], groups, log["step"])
+    return thin[np.argsort(thin["step"], kind="stable")]

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,12 +13,14 @@ from tracelamp.common import runfolder
 from tracelamp.common.errors import TracelampError
 from tracelamp.common.findings import some_of
 from tracelamp.common.sockets import Message
-from tracelamp.remote.job import GoneError, Job, Process, SilentError
+from tracelamp.remote.job import MOST_AT_ONCE, Job, Process
+from tracelamp.remote.peers import FolderPeer, GoneError, SilentError
 
 STATUS: Message = {"command": "status"}
 _POLL_SECONDS = 0.05
 _COMMAND_SECONDS = 60.0
 _FIRST_LEAD_SECONDS = 0.25
+_FOLDER_LEAD_SECONDS = 1.5
 _MOST_ATTEMPTS = 6
 _IN_STEP_WITHIN_SECONDS = 5.0  # Ranks further apart than this do not run in lockstep.
 _START_SECONDS = 3.0
@@ -34,6 +37,7 @@ class Member:
     process: Process
     progress: Message = field(default_factory=lambda: {"state": "armed", "recorded": {}})
     problem: str | None = None
+    heard_at: float = field(default_factory=time.monotonic)
 
     @property
     def is_over(self) -> bool:
@@ -55,6 +59,8 @@ class Capture:
         lead = _FIRST_LEAD_SECONDS
         for _ in range(_MOST_ATTEMPTS):
             processes = self._ranks(patience)
+            if any(isinstance(process.peer, FolderPeer) for process in processes):
+                lead = max(lead, _FOLDER_LEAD_SECONDS)
             self.id, self.members = os.urandom(8).hex(), []
             message = {
                 "command": "capture",
@@ -72,9 +78,7 @@ class Capture:
         """Returns when every rank has saved its windows or failed."""
         deadline = time.monotonic() + self._wait_seconds + self.request["max_seconds"] + _SAVE_SECONDS
         while True:
-            for member in self.members:
-                if not member.is_over:
-                    self._poll(member)
+            _for_each(self._poll, [member for member in self.members if not member.is_over])
             on_progress(self.members)
             if all(member.is_over for member in self.members):
                 return
@@ -90,9 +94,11 @@ class Capture:
             time.sleep(_POLL_SECONDS)
 
     def end(self, *, discard: bool = False) -> None:
-        for member in self.members:
+        def end(member: Member) -> None:
             with suppress(GoneError, SilentError):
                 member.process.peer.ask({"command": "end", "id": self.id, "discard": discard})
+
+        _for_each(end, self.members)
 
     def failures(self) -> list[str]:
         found = [f"rank {rank} failed: it is not running, or cannot be reached" for rank in self.absent]
@@ -159,27 +165,32 @@ class Capture:
         return int(max(following) + (0 if is_idle else math.ceil(lead / seconds)))
 
     def _arm(self, processes: list[Process], message: Message) -> bool:
-        """In order of rank, so that of two clients one gets every rank. False if it came too late."""
-        for process in processes:
-            member = Member(process)
+        """The first rank first, so that of two clients one gets them all. False if it came too late."""
+        refusals: list[tuple[Process, Message]] = []
+
+        def arm(member: Member) -> None:
             try:
-                if process.status is None:
+                if member.process.status is None:
                     raise SilentError("it does not answer. See tracelamp ctl TARGET stacks")
-                reply = process.peer.ask(message, _COMMAND_SECONDS)
+                if "refused" in (reply := member.process.peer.ask(message, _COMMAND_SECONDS)):
+                    refusals.append((member.process, reply))
             except (GoneError, SilentError) as error:
-                reply, member.problem = {}, str(error)
-            if "refused" in reply:
-                self.end(discard=True)
-                if reply["refused"] == "late":
-                    return False
+                member.problem = str(error)
+
+        self.members = [Member(process) for process in processes]
+        arm(self.members[0])
+        _for_each(arm, [] if refusals else self.members[1:])
+        if refusals:
+            self.end(discard=True)
+        for process, reply in refusals:
+            if reply["refused"] != "late":
                 remedy = (
                     "Resume it first"
                     if reply["refused"] == "paused"
                     else "Wait, or end that with tracelamp ctl TARGET stop"
                 )
                 raise BusyError(f"{process.name.capitalize()} refused: {reply['why']}. {remedy}.")
-            self.members.append(member)
-        return True
+        return not refusals
 
     def _armed_only_a_launcher(self) -> bool:
         """The job was starting, and the processes that do its work have appeared since."""
@@ -196,26 +207,31 @@ class Capture:
         try:
             member.process.status = status = member.process.peer.ask(STATUS)
             member.progress = status["captures"][self.id]
+            member.heard_at = time.monotonic()
         except SilentError:
-            pass
+            if time.monotonic() > member.heard_at + _SAVE_SECONDS:
+                member.problem = "it has stopped answering"
         except (GoneError, KeyError):
             self._read_what_it_left(member)
 
     def _read_what_it_left(self, member: Member) -> None:
-        status = member.process.status or {}
-        for manifest in runfolder.peek_manifests(self.job.run_folder).values():
-            if (manifest["host"], manifest["pid"]) == (status.get("host"), status.get("pid")):
-                saved = [entry for entry in manifest["windows"] if entry["capture"] == self.id]
-                if saved and manifest["state"] != "recording":
-                    member.progress = {
-                        "state": "done",
-                        "recorded": {"": sum(len(entry["steps"]) for entry in saved)},
-                        "ended_by": saved[-1]["ended_by"],
-                        "windows": [entry["folder"] for entry in saved],
-                        "faults": [],
-                    }
-                    return
-        member.problem = "it ended before its window was saved"
+        _, manifest = self.job.manifest_of(member.process.peer) or (None, {"windows": []})
+        saved = [entry for entry in manifest["windows"] if entry["capture"] == self.id]
+        if not saved or manifest["state"] == "recording":
+            member.problem = "it ended before its window was saved"
+            return
+        member.progress = {
+            "state": "done",
+            "recorded": {"": sum(len(entry["steps"]) for entry in saved)},
+            "ended_by": saved[-1]["ended_by"],
+            "windows": [entry["folder"] for entry in saved],
+            "faults": [],
+        }
+
+
+def _for_each(action: Callable[[Member], None], members: list[Member]) -> None:
+    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
+        list(threads.map(action, members))
 
 
 def counted(recorded: dict[str, int], asked: int | None) -> str:

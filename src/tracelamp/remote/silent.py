@@ -2,7 +2,7 @@
 
 import re
 
-from tracelamp.common import roles, runfolder
+from tracelamp.common import roles
 from tracelamp.common.sockets import Message
 from tracelamp.readers.records import read_step_log
 from tracelamp.remote.job import Job, Process
@@ -12,10 +12,8 @@ _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 def what_is_known(job: Job, process: Process, *, with_stacks: bool) -> Message:
     status: Message = {"pid": process.peer.pid, "rank": process.rank, "state": "not answering"}
-    for folder, manifest in runfolder.peek_manifests(job.run_folder).items():
-        if manifest.get("pid") == process.peer.pid:
-            log = read_step_log(folder)
-            status |= {"host": manifest["host"], "steps_finished": int(log["count"].sum())}
+    if found := job.manifest_of(process.peer):
+        status |= {"host": found[1]["host"], "steps_finished": int(read_step_log(found[0])["count"].sum())}
     if with_stacks:
         status["threads"] = _threads(process.peer.dump_stacks())
     return status

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracelamp.analysis.check import Verdict
 from tracelamp.analysis.compiled import Compiled
+from tracelamp.analysis.ranks.cluster import Cluster
 from tracelamp.analysis.report import Report
 from tracelamp.analysis.top import Top
 from tracelamp.common.findings import Finding
@@ -59,8 +60,19 @@ def report(summary: Report) -> dict[str, Any]:
         verdict=summary.diagnosis.verdict,
         healthy=summary.diagnosis.healthy,
         advice=[asdict(advice) for advice in summary.diagnosis.advice],
-        stragglers=[],
+        stragglers=[asdict(late) for late in summary.cluster.stragglers] if summary.cluster else [],
+        cluster=summary.cluster and _cluster(summary.cluster),
     )
+
+
+def _cluster(cluster: Cluster) -> dict[str, Any]:
+    return {
+        "matched_by": cluster.matched_by,
+        "confidence": cluster.confidence,
+        "clocks": [asdict(clock) for clock in cluster.clocks],
+        "collectives": [asdict(known) for known in cluster.collectives],
+        "heat": cluster.heat and vars(cluster.heat),
+    }
 
 
 def _thunks(compiled: Compiled) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tracelamp.analysis.ranks.clocks import aligned_origins
 from tracelamp.analysis.view import View
 from tracelamp.common.stages import mode_name
 from tracelamp.model.arrays import NONE
@@ -31,15 +32,16 @@ _CORRELATIONS_A_WINDOW = 10**9
 
 def write(out: BinaryIO, view: View) -> None:
     ranks, first = {part.rank for part in view.parts}, view.parts[0]
-    base = min(part.trace.origin_ns for part in view.recording.parts)
+    origins = aligned_origins(view)
+    base = min([*origins, *(part.trace.origin_ns for part in view.recording.parts)])
     head: dict[str, Any] = {"schemaVersion": 1, "baseTimeNanoseconds": max(base, 0)}
     if len(ranks) == 1:
         head["distributedInfo"] = {"rank": first.rank, "world_size": first.trace.process.world_size or 1}
     head["tracelampFindings"] = [finding.as_json() for finding in view.findings]
     out.write(json.dumps(head)[:-1].encode() + b', "traceEvents": [')
     separator = b"\n"
-    for part in view.parts:
-        for event in _Events(view, part, part.trace.origin_ns - base).all():
+    for part, origin in zip(map(view.whole, view.parts), origins, strict=True):
+        for event in _Events(view, part, origin - base).all():
             out.write(separator + json.dumps(event).encode())
             separator = b",\n"
     out.write(b"\n]}\n")

@@ -64,4 +64,6 @@ def _stack_lines(threads: list[Message]) -> list[str]:
     for thread in threads:
         lines.append(f"  {thread['name']}, at {thread['line']}")
         lines += [f"    {at['line']} in {at['function']}  {at['source']}".rstrip() for at in thread["frames"]]
-    return lines or ["  Its stacks could not be read. If it is suspended, continue it first."]
+    return lines or [
+        "  Its stacks could not be read. Ask on its own host, and continue it first if it is suspended."
+    ]

@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tracelamp.analysis.ranks.clocks import aligned_origins
 from tracelamp.analysis.view import View
 from tracelamp.common.runfolder import ACTIVITIES
 from tracelamp.model import owned
@@ -38,14 +39,14 @@ _OWNER_KEYS = ("op", "line", "module", "phase")
 
 def write(out: BinaryIO, view: View) -> None:
     writer = _Writer(out)
-    earliest = min(part.trace.origin_ns for part in view.parts)
+    origins = aligned_origins(view)
     processes: dict[int, int] = {}
-    for part in view.parts:
+    for part, origin in zip(map(view.whole, view.parts), origins, strict=True):
         if part.rank not in processes:
             processes[part.rank] = writer.track(
                 process={"pid": len(processes) + 1, "name": f"rank {part.rank}"}
             )
-        _PartWriter(writer, view, part, processes[part.rank], part.trace.origin_ns - earliest).write()
+        _PartWriter(writer, view, part, processes[part.rank], origin - min(origins)).write()
     if view.findings:
         track = writer.track(name="tracelamp findings")
         for finding in view.findings:

@@ -12,18 +12,20 @@ from rich.text import Text
 
 from tracelamp.analysis.advice.verdict import Advice
 from tracelamp.analysis.check import Verdict
+from tracelamp.analysis.ranks.cluster import Cluster
 from tracelamp.analysis.report import Report
 from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.top import Top
-from tracelamp.common.findings import Finding
+from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import amount, duration, metric_name, plural, printable, size
 from tracelamp.model.owned import UNOWNED
-from tracelamp.render import wording
+from tracelamp.render import ranks, wording
 from tracelamp.render.names import fitted, short_kernel
 
 _PIPED_WIDTH = 110
 _SCREEN_WIDTH = 80
 _ADVICE_EXPLAINED = 2
+_STRAGGLERS_SHOWN = 3
 _STAGE_ROWS = 6
 _STAGE_WIDTH = 14
 _NUMBERS_WIDTH = 29
@@ -47,10 +49,13 @@ class Terminal:
         self._labelled("Verdict", diagnosis.verdict, "bold green" if diagnosis.healthy else "bold yellow")
         for label, text in wording.overview(report):
             self._labelled(label, text)
-        self._advice(diagnosis.advice)
+        late = report.cluster.stragglers if report.cluster else []
+        if report.cluster and late:
+            self._stragglers(report.cluster)
+        self._advice(diagnosis.advice, 0 if late else _ADVICE_EXPLAINED)
         self._stages(report.stages)
         serious = [finding for finding in report.findings if finding.severity != "info"]
-        crowding = len(diagnosis.advice) + len(serious) + 2 * bool(report.stages)
+        crowding = len(diagnosis.advice) + len(serious) + 2 * bool(report.stages) + 3 * bool(late)
         keys = [
             key
             for key in ("line", "op", "kernel", "module")
@@ -74,7 +79,19 @@ class Terminal:
         for at, line in enumerate(textwrap.wrap(printable(text), width, break_on_hyphens=False)):
             self._console.print(Text.assemble(" " * len(lead) if at else lead, (line, style)), soft_wrap=True)
 
-    def _advice(self, advice: list[Advice]) -> None:
+    def _stragglers(self, cluster: Cluster) -> None:
+        self._console.print()
+        for late in cluster.stragglers[:_STRAGGLERS_SHOWN]:
+            said = (
+                f"late by {duration(late.delay_ns)} ±{duration(late.uncertainty_ns)}: {ranks.why_late(late)}"
+            )
+            self._labelled(f"Rank {late.rank} ", said)
+        if more := cluster.stragglers[_STRAGGLERS_SHOWN:]:
+            self._labelled("", f"Also late: rank {some_of(late.rank for late in more)}", "dim")
+        for label, cells in ranks.heat_lines(cluster.heat) if cluster.heat else ():
+            self._console.print(Text.assemble((f"{label:<9} ", "dim"), cells), soft_wrap=True)
+
+    def _advice(self, advice: list[Advice], explained: int) -> None:
         for number, item in enumerate(advice, 1):
             gain = (
                 f": up to {duration(item.ceiling_ns)} ({item.ceiling_share:.0%})" if item.ceiling_ns else ""
@@ -87,7 +104,7 @@ class Terminal:
             heading.append(fitted(f"{where}  {printable(item.source)}".rstrip(), room), "cyan")
             heading.rstrip()
             self._console.print(heading, soft_wrap=True)
-            if number <= _ADVICE_EXPLAINED:
+            if number <= explained:
                 self._wrapped(Text("   "), f"{item.message} {item.remedy}")
 
     def top(self, table: Top, source: dict[str, str], findings: list[Finding]) -> None:

@@ -11,6 +11,7 @@ from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import SlowStep
 from tracelamp.common.text import duration, plural, size
+from tracelamp.render.ranks import overview as overview_of_ranks
 
 PART_NAMES = {
     **{phase: phase for phase in ("data", "forward", "backward", "optimizer", "other", "compute", "paused")},
@@ -70,6 +71,7 @@ def overview(report: Report) -> list[tuple[str, str]]:
             f"; most from {held.owner}" for held in use.by_line[:1] if not held.owner.startswith("[")
         )
         lines.append(("Memory", f"{use.device} peak {size(use.peak_bytes)}{growth}{most}"))
+    lines += overview_of_ranks(report.cluster)
     lines.append(("Coverage", coverage(report.coverage)))
     if compiled := report.compiled:
         direct, inferred = f"{compiled.direct_share:.1%}", f"{compiled.inferred_share:.1%}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tracelamp.analysis.advice.job import Job
 from tracelamp.analysis.advice.rules import RULES
+from tracelamp.analysis.ranks.stragglers import Straggler
 from tracelamp.analysis.top import heaviest, source_of
 from tracelamp.analysis.view import View
 from tracelamp.common.text import duration
@@ -31,7 +32,7 @@ class Diagnosis:
     advice: list[Advice]
 
 
-def diagnose(view: View) -> Diagnosis:
+def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     if not view.parts:
         return Diagnosis(False, "No window was recorded, so there are only step times.", [])
     job, advice = Job(view), []
@@ -52,12 +53,21 @@ def diagnose(view: View) -> Diagnosis:
             )
     advice.sort(key=lambda known: -known.ceiling_ns)
     is_partial = any(finding.severity == "error" for finding in view.findings)
-    said = _about(advice[0], job) if advice else _unexplained(job)
+    said = (
+        _late(stragglers[0], job) if stragglers else _about(advice[0], job) if advice else _unexplained(job)
+    )
     if is_partial:
         return Diagnosis(
             False, f"The capture is incomplete: see the errors below. {said or ''}".rstrip(), advice
         )
     return Diagnosis(said is None, said or f"Healthy: no known bottleneck.{_use(job)}", advice)
+
+
+def _late(straggler: Straggler, job: Job) -> str:
+    """It comes before any advice, as it is why the others wait."""
+    where = "".join(f", at {cause.line}" for cause in straggler.causes[:1] if cause.line)
+    delay = duration(straggler.delay_ns) + " a step" * job.has_steps
+    return f"Rank {straggler.rank} keeps the others waiting, by {delay}{where}."
 
 
 def _about(advice: Advice, job: Job) -> str:

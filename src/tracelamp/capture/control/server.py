@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from tracelamp.capture.control import inbox
 from tracelamp.capture.store import Store, describe
 from tracelamp.common import sockets
 from tracelamp.common.sockets import Message
@@ -26,7 +27,7 @@ class ControlServer:
     """Its thread also calls `tick`, which goes on where no socket can be made."""
 
     def __init__(self, store: Store, answer: Callable[[Message], Message], tick: Callable[[], None]) -> None:
-        self._answer, self._tick = answer, tick
+        self._store, self._answer, self._tick = store, answer, tick
         self._pid, self._is_running = os.getpid(), True
         self._listener: socket.socket | None = None
         self._notes: BinaryIO | None = None
@@ -82,6 +83,8 @@ class ControlServer:
             if self._is_running and time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK_SECONDS * 0.9
                 self._tick()
+                if self._store.folder is not None:
+                    inbox.check(self._store.folder, self._answer)
 
     def _accept(self) -> socket.socket | None:
         try:

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Raw
 
 from tracelamp.model.arrays import NONE, Array, Interner
-from tracelamp.readers import costs
+from tracelamp.readers import costs, messages
 from tracelamp.readers.chrome import times
 from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, XLA_ARGS, Event, Id, decode_events
 from tracelamp.readers.chrome.salvage import Salvaged, salvage
@@ -120,11 +120,16 @@ def _to_columns(events: list[Event]) -> Chunk:
     shapes = [known.dims or known.old_dims for known in args]
     if any(shapes):
         spans["shape"] = _shapes(shapes, texts)
-        costed = np.array([costs.has_cost(name) for _, _, name, *_ in sites])[spans["site"]]
-        spans["cost"] = np.full(len(timed), texts[""], np.int32)
-        spans["cost"][costed] = texts.numbers(
-            _cost_key(timed[row]) for row in np.flatnonzero(costed).tolist()
-        )
+    for column, applies, describe in (
+        ("cost", costs.has_cost, _cost_key),
+        ("message", messages.describes_one, _message_key),
+    ):
+        chosen = np.array([applies(name) for _, _, name, *_ in sites], np.bool_)[spans["site"]]
+        if chosen.any() and (column != "cost" or "shape" in spans):
+            spans[column] = np.full(len(timed), texts[""], np.int32)
+            spans[column][chosen] = texts.numbers(
+                describe(timed[row]) for row in np.flatnonzero(chosen).tolist()
+            )
     call_stacks = [known.call_stack for known in args]
     if any(call_stacks):
         spans["call_stack"] = texts.numbers(call_stacks)
@@ -161,6 +166,23 @@ def _cost_key(event: Event) -> str:
         bytes(raw).decode(errors="replace") for raw in (args.dims or args.old_dims, args.types, args.values)
     )
     return costs.torch_key(event.name, *written)
+
+
+def _message_key(event: Event) -> str:
+    args = event.args
+    stated = (
+        args.collective,
+        args.group,
+        args.group_ranks,
+        args.group_size,
+        args.number,
+        args.sent,
+        args.received,
+        args.dtype,
+    )
+    return messages.key(
+        event.name, *(bytes(raw).decode(errors="replace") for raw in (*stated, args.dims, args.types))
+    )
 
 
 def _memory(events: list[Event]) -> dict[str, Array]:

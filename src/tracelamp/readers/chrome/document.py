@@ -13,11 +13,11 @@ import msgspec
 from tracelamp.common import limits
 from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.common.findings import Finding, some_of
+from tracelamp.common.workers import Workers, cores
 from tracelamp.readers.chrome.chunks import Chunk, decode_chunk
 from tracelamp.readers.chrome.events import DECODE_ERRORS
 from tracelamp.readers.chrome.mend import BrokenError, IncompleteError, mend
 from tracelamp.readers.chrome.salvage import BOUNDARY
-from tracelamp.readers.chrome.workers import Workers, worker_count
 from tracelamp.readers.streams import Stream
 
 CHUNK_BYTES = 2 << 20
@@ -25,6 +25,7 @@ PARALLEL_FROM_BYTES = 32 << 20  # Below this, starting workers takes longer than
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BOUNDARY_SEARCHED = 4096
+_MOST_WORKERS = 8
 _CHUNKS_AHEAD_PER_WORKER = 3
 
 _Piece = tuple[bytes, bool, bool]
@@ -86,14 +87,14 @@ class Document:
 
     def _decoded(self, pieces: Iterator[_Piece]) -> Iterator[tuple[_Piece, Chunk | None]]:
         """Each piece, with a worker's decoding of it on the guess that it begins between events."""
-        count = worker_count() if self._stream.likely_size >= PARALLEL_FROM_BYTES else 0
+        count = min(cores(), _MOST_WORKERS) if self._stream.likely_size >= PARALLEL_FROM_BYTES else 0
         if not count:
             yield from ((piece, None) for piece in pieces)
             return
         ahead: deque[tuple[_Piece, Future[Chunk | None]]] = deque()
         with closing(Workers(count)) as workers:
             for piece in pieces:
-                ahead.append((piece, workers.submit(*piece)))
+                ahead.append((piece, workers.submit(decode_chunk, *piece)))
                 while (
                     sum(len(waiting[0]) for waiting, _ in ahead)
                     > count * _CHUNKS_AHEAD_PER_WORKER * CHUNK_BYTES

@@ -22,6 +22,15 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     kernel: Raw = Raw()
     types: Raw = field(default=Raw(), name="Input type")
     values: Raw = field(default=Raw(), name="Concrete Inputs")
+    # A collective's.
+    collective: Raw = field(default=Raw(), name="Collective name")
+    group: Raw = field(default=Raw(), name="Process Group Name")
+    group_ranks: Raw = field(default=Raw(), name="Process Group Ranks")
+    group_size: Raw = field(default=Raw(), name="Group size")
+    number: Raw = field(default=Raw(), name="Seq")
+    sent: Raw = field(default=Raw(), name="In msg nelems")
+    received: Raw = field(default=Raw(), name="Out msg nelems")
+    dtype: Raw = Raw()
     # A memory event's.
     size: int = field(default=0, name="Bytes")
     address: int = field(default=-1, name="Addr")

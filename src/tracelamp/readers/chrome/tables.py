@@ -11,7 +11,7 @@ from tracelamp.readers.chrome import times
 from tracelamp.readers.chrome.chunks import Chunk, Label, Site
 from tracelamp.readers.chrome.events import Id
 
-_TEXT_COLUMNS = ("shape", "call_stack", "xla", "launched", "cost")
+_TEXT_COLUMNS = ("shape", "call_stack", "xla", "launched", "cost", "message")
 _CHUNKS_A_BATCH = 64
 _MOST_SEARCHED = 1000
 

@@ -17,6 +17,7 @@ from tracelamp.model.owned import METRICS, Metric
 from tracelamp.model.stacks import Frame
 from tracelamp.render import wording
 from tracelamp.render.names import box_label, fitted, frame_label, short_kernel
+from tracelamp.render.ranks import why_late
 
 _MOST_NODES = 15_000
 _MOST_ROWS = 200
@@ -71,6 +72,7 @@ def page_data(view: View, peak: GivenPeak | None) -> dict[str, Any]:
             max((len(rank.steps) for rank in summary.ranks), default=0) - _MOST_STEPS,
             "later steps of the step chart",
         ),
+        (len(summary.ranks) - _MOST_ROWS, "rows of the table of ranks"),
         (len(summary.runs) - _MOST_RUNS, "ranks of the whole-run chart"),
     ):
         left_out += [f"{count:,} {what}"] if count > 0 else []
@@ -109,6 +111,9 @@ def _summary(view: View, summary: Report) -> dict[str, Any]:
     sources = (Path(part.trace.source) for part in view.parts)
     names = (path.parent.parent.name if path.name.startswith("window-") else path.name for path in sources)
     slowest = max(summary.ranks, key=lambda rank: sum(step.duration_ns for step in rank.steps), default=None)
+    together = summary.cluster
+    delays = {late.rank: late.delay_ns for late in together.stragglers} if together else {}
+    by_lateness = sorted(summary.ranks, key=lambda rank: -delays.get(rank.rank, 0))
     return {
         "name": some_of(names) if len(summary.ranks) < 3 else plural(len(summary.ranks), "rank"),
         "diagnosis": asdict(summary.diagnosis),
@@ -124,7 +129,18 @@ def _summary(view: View, summary: Report) -> dict[str, Any]:
         "stages": [asdict(row) for row in summary.stages[:_MOST_ROWS]],
         "rates": [asdict(rate) for rate in summary.rates[:_MOST_RATES]],
         "memory": [asdict(use) for use in summary.memory],
-        "ranks": [wording.rank_row(rank) for rank in summary.ranks] if len(summary.ranks) > 1 else [],
+        "ranks": [wording.rank_row(rank) for rank in by_lateness[:_MOST_ROWS]]
+        if len(summary.ranks) > 1
+        else [],
+        "cluster": together
+        and {
+            "stragglers": [
+                {**asdict(late), "why": why_late(late)} for late in together.stragglers[:_MOST_ROWS]
+            ],
+            "clocks": [asdict(clock) for clock in together.clocks],
+            "collectives": [asdict(known) for known in together.collectives[:_MOST_ROWS]],
+            "heat": together.heat and vars(together.heat),
+        },
     }
 
 

@@ -6,7 +6,7 @@ function switchTheme() {
 }
 
 const sections = [
-  verdictSection(), findingsSection(["error", "warning"], "findings", "Findings"), stepsSection(), stagesSection(), ranksSection(),
+  verdictSection(), findingsSection(["error", "warning"], "findings", "Findings"), ranksSection(), stepsSection(), stagesSection(),
   flameSection(), tablesSection(), timelineSection(), memorySection(), ratesSection(), findingsSection(["info"], "notes", "Notes"),
 ].filter(Boolean);
 // Buttons and not links, which would leave the page when it is in a notebook's frame.
@@ -15,6 +15,6 @@ document.body.append(
   h("header", {}, h("b", {}, "tracelamp"), h("span", { class: "dim" }, data.name),
     h("nav", {}, sections.map(goTo), h("button", { "aria-label": "Switch between light and dark", onclick: switchTheme }, "◐"))),
   h("div", { class: "layout" }, h("main", {}, sections), sourceSection()));
-const firstLine = data.diagnosis.advice.find((advice) => advice.line)?.line;
+const firstLine = data.cluster?.stragglers[0]?.causes[0]?.line ?? data.diagnosis.advice.find((advice) => advice.line)?.line;
 if (firstLine) showLine(firstLine);
 else sourceView.draw?.();

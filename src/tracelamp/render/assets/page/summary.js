@@ -55,14 +55,3 @@ function ratesSection() {
     shareColumn("of bandwidth", (row) => row.peak_bandwidth_share),
   ], data.rates), data.rates));
 }
-
-function ranksSection() {
-  if (!data.ranks.length) return null;
-  return section("ranks", "Ranks", [], sortableTable(filled([
-    { title: "rank", value: (row) => row.rank },
-    { title: "steps", value: (row) => row.steps },
-    { title: "mean step", value: (row) => row.step_ns, show: duration },
-    { title: "device busy", value: (row) => row.busy_ns, show: duration },
-    { title: "breakdown", kind: "wide", value: (row) => row.step_ns, show: (_, row) => partsBar(row.parts, "height:12px") },
-  ], data.ranks), data.ranks));
-}

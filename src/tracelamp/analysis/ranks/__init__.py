@@ -1,0 +1,1 @@
+"""Ranks together: their collectives, their clocks, and who is late."""

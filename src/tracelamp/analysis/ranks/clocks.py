@@ -1,0 +1,70 @@
+"""Each window's clock, from the collectives that end at the same moment on every rank."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracelamp.analysis.ranks.matching import SYNCHRONISING, Matched, match
+from tracelamp.analysis.view import View
+from tracelamp.model.arrays import NONE, Array, quantile_by
+
+_LEAST_UNCERTAINTY_NS = 1000
+_ENOUGH_TO_SEE_SPREAD = 3
+
+
+@dataclass
+class Clocks:
+    """Columns beside the parts."""
+
+    offset: Array  # How far ahead its clock is of its peers' median.
+    uncertainty: Array  # How far apart ends still are, aligned. NONE where it shares no such collective.
+
+
+def estimate(matched: Matched, part_count: int) -> Clocks:
+    ends_together = np.array([kind.op in SYNCHRONISING for kind in matched.kinds], np.bool_)[matched.kind]
+    part, collective, end = (
+        column[ends_together] for column in (matched.part, matched.collective, matched.end)
+    )
+    offset, peers = np.zeros(part_count, np.int64), np.full(part_count, NONE)
+
+    def residuals(rows: Array) -> Array:
+        """Each end against its collective's median among those rows."""
+        aligned = end - offset[part]
+        spread: Array = aligned - quantile_by(collective[rows], aligned[rows], matched.count, 0.5)[collective]
+        return spread
+
+    # Outwards from one window at a time, since groups may link ranks only through others.
+    while len(waiting := part[peers[part] == NONE]):
+        peers[waiting[0]] = waiting[0]
+        while True:
+            settled = peers[part] != NONE
+            reached = ~settled & np.isin(collective, collective[settled])
+            if not reached.any():
+                break
+            offset += quantile_by(part[reached], residuals(settled)[reached], part_count, 0.5)
+            peers[part[reached]] = waiting[0]
+    every, linked = np.arange(len(part)), peers != NONE
+    offset += quantile_by(part, residuals(every), part_count, 0.5)
+    offset[linked] -= quantile_by(peers[linked], offset[linked], part_count, 0.5)[peers[linked]]
+
+    spread = quantile_by(part, np.abs(residuals(every)), part_count, 0.75)
+    # The median of two is one of them, so no rank is surer than its peers are on the whole.
+    spread[linked] = np.maximum(
+        spread[linked], quantile_by(peers[linked], -spread[linked], part_count, 0.5)[peers[linked]] * -1
+    )
+    # With too few to show a spread, the ends are only known to lie within the quickest rank's time.
+    quickest = quantile_by(collective, (matched.end - matched.start)[ends_together], matched.count, 0)
+    is_thin = np.bincount(part, minlength=part_count) < _ENOUGH_TO_SEE_SPREAD
+    spread = np.where(
+        is_thin, np.maximum(spread, quantile_by(part, quickest[collective], part_count, 0)), spread
+    )
+    return Clocks(offset, np.where(linked, np.maximum(spread, _LEAST_UNCERTAINTY_NS), NONE))
+
+
+def aligned_origins(view: View) -> list[int]:
+    """Beside the view's parts: their origins on one clock. An offset within its uncertainty is taken to be none."""
+    parts = view.recording.parts
+    clocks = estimate(match(parts), len(parts))
+    shifts = np.where(np.abs(clocks.offset) > clocks.uncertainty, clocks.offset, 0).tolist()
+    by_part = {id(part): part.trace.origin_ns - shift for part, shift in zip(parts, shifts, strict=True)}
+    return [by_part[id(part)] for part in view.parts]

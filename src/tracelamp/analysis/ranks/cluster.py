@@ -1,0 +1,157 @@
+"""All that is known of the ranks together."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tracelamp.analysis.ranks import clocks, likeness, stragglers
+from tracelamp.analysis.ranks.matching import Matched, match
+from tracelamp.analysis.ranks.stragglers import Delay, Straggler
+from tracelamp.analysis.view import View
+from tracelamp.common.findings import Finding, some_of
+from tracelamp.model.arrays import NONE, Array, group, quantile_by, runs
+from tracelamp.model.owned import Owned
+
+_MOST_HEAT_STEPS = 48
+# Matched collectives end closer together than this share of their time, if they were matched rightly.
+_WELL_ALIGNED = 0.5
+
+
+@dataclass
+class Clock:
+    rank: int
+    offset_ns: int
+    uncertainty_ns: int
+
+
+@dataclass
+class CollectiveTime:
+    """The times are one rank's, in one call."""
+
+    op: str
+    ranks: int
+    bytes: int | None
+    calls: int
+    wait_ns: int  # For the last rank to arrive.
+    transfer_ns: int
+    bytes_per_second: float | None
+
+
+@dataclass
+class HeatMap:
+    """Rows are steps, or runs of them, and columns are ranks."""
+
+    shows: Literal["delay", "step time"]
+    ranks: list[int]
+    steps: list[int | None]
+    values_ns: list[list[int | None]]
+    step_ns: int
+
+
+@dataclass
+class Cluster:
+    matched_by: Literal["sequence", "order"] | None
+    confidence: Literal["high", "medium", "low"] | None
+    clocks: list[Clock]
+    collectives: list[CollectiveTime]
+    stragglers: list[Straggler]
+    heat: HeatMap | None
+    findings: list[Finding]
+
+
+def cluster(view: View) -> Cluster | None:
+    """A rank is compared with all its peers, whichever ranks are selected."""
+    parts = view.recording.parts
+    if len({part.rank for part in parts}) < 2:
+        return None
+    matched = match(parts)
+    findings = [Finding("collectives-unmatched", matched.unmatched)] if matched.unmatched else []
+    if not matched.count:
+        times = [
+            Delay(part.rank, step.number, step.time, 0, step.time, 0, False)
+            for part in view.parts
+            for step in view.steps(part)
+        ]
+        return Cluster(None, None, [], [], [], _heat(view, times, "step time"), findings)
+    aligned, kinds = clocks.estimate(matched, len(parts)), likeness.kinds(parts)
+    found, is_stated = stragglers.delays(view, matched, aligned, kinds), bool(matched.by_sequence.all())
+    is_tight = np.median(aligned.uncertainty[matched.part]) < _WELL_ALIGNED * np.mean(
+        matched.end - matched.start
+    )
+    if len(distinct := sorted(set(kinds.values()))) > 1:
+        findings.append(Finding("ranks-unlike", len(distinct), f"like rank {some_of(distinct)}"))
+    latest = {
+        part.rank: Clock(part.rank, offset, unsure)
+        for part, offset, unsure in zip(
+            parts, aligned.offset.tolist(), aligned.uncertainty.tolist(), strict=True
+        )
+        if unsure != NONE
+    }
+    return Cluster(
+        matched_by="sequence" if is_stated else "order",
+        confidence="high" if is_stated else "medium" if is_tight and latest else "low",
+        clocks=list(latest.values()),
+        collectives=_times(view, parts, matched, aligned.offset),
+        stragglers=stragglers.stragglers(view, found, kinds),
+        heat=_heat(view, found, "delay"),
+        findings=findings,
+    )
+
+
+def _times(view: View, parts: list[Owned], matched: Matched, offset: Array) -> list[CollectiveTime]:
+    start, length, collective = (
+        matched.start - offset[matched.part],
+        matched.end - matched.start,
+        matched.collective,
+    )
+    wait = np.minimum(quantile_by(collective, start, matched.count, 1)[collective] - start, length)
+    size = np.array([kind.bytes for kind in matched.kinds], np.int64)[matched.kind]
+    size, members = (
+        quantile_by(collective, size, matched.count, 0.5)[collective],
+        np.bincount(collective)[collective],
+    )
+    ops, op = np.unique([kind.op for kind in matched.kinds], return_inverse=True)
+    chosen, shown = np.zeros(len(start), np.bool_), {id(part) for part in view.parts}
+    for number, its in runs(matched.part):
+        chosen[its] = view.admitted(parts[number], matched.step[its]) & (id(parts[number]) in shown)
+    selected = np.flatnonzero(chosen)
+    alike = group(
+        op[matched.kind[selected]], members[selected], np.unique(size[selected], return_inverse=True)[1]
+    )[0]
+    order, found = np.argsort(alike, kind="stable"), []
+    for _, of_kind in runs(alike[order]):
+        rows = selected[order[of_kind]]
+        first, transfer = rows[0], round(np.mean(length[rows] - wait[rows]))
+        moved, calls = int(size[first]) or None, len(np.unique(collective[rows]))
+        rate = moved / transfer * 1e9 if moved and transfer else None
+        name = str(ops[op[matched.kind[first]]])
+        found.append(
+            CollectiveTime(
+                name, int(members[first]), moved, calls, round(np.mean(wait[rows])), transfer, rate
+            )
+        )
+    return sorted(found, key=lambda known: -known.calls * (known.wait_ns + known.transfer_ns))
+
+
+def _heat(view: View, cells: list[Delay], shows: Literal["delay", "step time"]) -> HeatMap | None:
+    """A row that stands for several steps has their worst."""
+    ranks = {rank: at for at, rank in enumerate(sorted({part.rank for part in view.parts}))}
+    cells = [cell for cell in cells if cell.rank in ranks]
+    if not cells:
+        return None
+    steps = sorted({cell.step for cell in cells}, key=lambda step: step or 0)
+    count = min(len(steps), _MOST_HEAT_STEPS)
+    row_of = {step: at * count // len(steps) for at, step in enumerate(steps)}
+    values: list[list[int | None]] = [[None] * len(ranks) for _ in range(count)]
+    for cell in cells:
+        row = values[row_of[cell.step]]
+        row[ranks[cell.rank]] = max(row[ranks[cell.rank]] or 0, cell.delay_ns)
+    firsts = {row: step for step, row in reversed(row_of.items())}
+    return HeatMap(
+        shows,
+        list(ranks),
+        [firsts[row] for row in range(count)],
+        values,
+        round(np.median([at.step_ns for at in cells])),
+    )

@@ -1,0 +1,49 @@
+"""The filters that every reading command shares."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracelamp.common.errors import UsageError
+from tracelamp.common.stages import stage_name
+from tracelamp.model import owned
+from tracelamp.model.arrays import Array
+from tracelamp.model.trace import Step
+
+_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
+
+
+def parse_range(what: str, given: int | str | range | None) -> range | None:
+    """`N` or `A-B`, inclusive."""
+    if given is None or isinstance(given, range):
+        return given
+    match = _RANGE.fullmatch(str(given).strip())
+    if match is None or int(match[1]) > int(match[2] or match[1]):
+        raise UsageError(f"{what} must be a number or a range such as 2-5, not {given!r}.")
+    return range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
+@dataclass(frozen=True)
+class Selection:
+    rank: range | None = None
+    step: range | None = None
+    stage: str | None = None
+
+    @classmethod
+    def parse(
+        cls, rank: int | str | range | None, step: int | str | range | None, stage: str | None
+    ) -> "Selection":
+        return cls(parse_range("rank", rank), parse_range("step", step), stage and stage_name(stage))
+
+    def admits(self, step: Step | None) -> bool:
+        """`step` is None for work outside any."""
+        stage = (step and step.stage) or owned.NO_STAGE
+        return (self.step is None or (step is not None and step.number in self.step)) and (
+            self.stage is None or self.stage == stage
+        )
+
+    def admitted(self, steps: list[Step], rows: Array) -> Array:
+        """A mask beside any column of rows of those steps."""
+        mask: Array = np.array([self.admits(step) for step in [*steps, None]], np.bool_)[rows]
+        return mask
