@@ -50,6 +50,7 @@ bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/xspace.py
+	$(BIN)/python benchmarks/ranks.py
 
 docs: $(VENV)/.runs
 	$(BIN)/python scripts/findings_page.py > docs/findings.md

@@ -270,3 +270,71 @@ def test_doctor_records_each_framework_and_names_a_broken_one(tmp_path):
     assert "aten::mm" in found["torch", "cpu"]["detail"]
     assert "libtpu is missing" in found["torch_xla", ""]["detail"]
     assert [key for key, check in found.items() if check["status"] != "ok"] == [("torch_xla", "")]
+
+
+POOL = """
+    import os, time, torch
+    from concurrent.futures import ThreadPoolExecutor
+
+    model, pool = torch.nn.Linear(8, 8), ThreadPoolExecutor(1)
+    while not os.path.exists("finish"):
+        if os.path.exists("request"):
+            pool.submit(lambda: model(torch.ones(8))).result()  # served
+            os.remove("request")
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("asked", [("--steps", "3"), ("--seconds", "5")])
+def test_a_capture_of_a_model_on_a_worker_ends_with_no_further_request(tmp_path, asked):
+    script, request = Script(tmp_path, POOL), tmp_path / "request"
+
+    def serve():
+        request.touch()
+        until(lambda: not request.exists())
+
+    with script.running("--standby"):
+        serve()
+        capture = client(script, *asked, "-o", "captured")
+        try:
+            until(lambda: statuses(script)[0]["captures"])
+            if "--seconds" in asked:
+                until(lambda: statuses(script)[0]["state"] == "recording", 20)
+            for _ in range(3):
+                serve()
+            assert capture.wait(30) == 0
+        finally:
+            kill_tree(capture)
+    run = tracelamp.load(tmp_path / "captured")
+    assert len(steps_of(run)) == 3 and script.line("served") in times(run, "line")
+
+
+def test_a_main_thread_that_waits_for_a_signal_is_not_woken(tmp_path):
+    source = """
+        import os, signal, threading, time, torch
+
+        model, done = torch.nn.Linear(8, 8), []
+
+        def work():
+            for _ in range(20):
+                model(torch.ones(8))
+                time.sleep(0.02)
+            done.append(True)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        threading.Thread(target=work, daemon=True).start()
+        signal.pause()
+        print(done)
+    """
+    script = Script(tmp_path, source)
+    assert cli("run", "-o", script.out, script.path).stdout == "[True]\n"
+
+
+def test_a_closed_pipe_loses_neither_the_status_nor_the_page(tmp_path):
+    script = Script(tmp_path, "import sys\nsum(range(1000))\nsys.exit(7)\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*TRACELAMP, "run", "-o", script.out, script.path], stdout=writer, stderr=writer)
+    os.close(writer)
+    assert done.returncode == 7 and (script.out / "report.html").exists()

@@ -259,3 +259,20 @@ def test_on_hardware_paused_kernels_are_absent(tmp_path, device, activities):
     run = tracelamp.load(tmp_path)
     assert set(times(run, "op", "device")) == {"aten::sin", "aten::tanh"}
     assert findings(run, "error") == {}
+
+
+def test_a_resume_inside_backward_takes_effect_by_the_next_step(tmp_path):
+    import torch
+
+    weight = torch.ones(4, requires_grad=True)
+    with tracelamp.profile(tmp_path / "out") as recorder:
+        for number in range(4):
+            with recorder.step():
+                if number == 1:
+                    recorder.pause()
+                result = weight.cos()
+                if number == 1:
+                    result.register_hook(lambda _: recorder.resume())
+                result.sum().backward()
+    owners = times(tracelamp.load(tmp_path / "out"), "op,step")
+    assert sorted(str(step) for op, step in owners if op == "aten::sum") == ["0", "2", "3"]

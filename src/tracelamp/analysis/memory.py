@@ -87,8 +87,10 @@ def _changes(view: View, part: Owned, device: DeviceMemory) -> Array:
 
 
 def _is_steady(changes: Array) -> bool:
+    """It never falls, and grows in at least every other step."""
+    grows = changes >= _LEAST_GROWTH
     return len(changes) >= _LEAST_CHANGES and bool(
-        (changes > 0).all() and np.median(changes) >= _LEAST_GROWTH
+        (changes >= 0).all() and grows.sum() > 1 and (grows[1:] | grows[:-1]).all()
     )
 
 

@@ -139,7 +139,10 @@ class Attached:
         purpose = "steps from module calls"
         on_fault = functools.partial(self._hook_failed, purpose)
         self._module_hook = self._hook(
-            purpose, lambda: ModuleCallHook(torch, self._first_model_call, self._step_boundary, on_fault)
+            purpose,
+            lambda: ModuleCallHook(
+                torch, self._first_model_call, self._step_boundary, recorder.model_returned, on_fault
+            ),
         )
         self._hook("waits for data", lambda: LoaderHook(recorder.waited_for_data))
         self._hook("noticing tensors being swapped", self._watch_for_swaps)

@@ -66,6 +66,12 @@ class Recorder:
                 self._bring_window_here(source)
             self.guard.run(self._mark, source, end, begin, label)
 
+    def model_returned(self) -> None:
+        """Ends a worker thread's step, which only a next call would, if a capture waits for it."""
+        window = self.shutter.window
+        if window is not None and window.plan.capture and window.is_on_this_thread:
+            self.mark(Source.MODULE, end=True, begin=False)
+
     def cancel_step(self) -> None:
         """What began as a step was none, as when a loader turns out to be exhausted."""
         if self.clock.source is Source.FRAMEWORK:
@@ -150,8 +156,20 @@ class Recorder:
         if self.state is State.WARM_UP:
             if self.clock.finished + 1 >= self.agenda.standing.request.skip or source is Source.GENERATION:
                 self.shutter.call_window_home("steps")
-        elif source is Source.GENERATION and self.shutter.due_reason is None:
+        elif self.shutter.due_reason is None and (
+            source is Source.GENERATION or self._has_missed_the_steps()
+        ):
             self.shutter.call_window_home("thread")
+
+    def _has_missed_the_steps(self) -> bool:
+        """A timed capture that found no step opened on the main thread, and now one comes."""
+        window = self.shutter.window
+        return (
+            window is not None
+            and bool(window.plan.capture)
+            and not window.record.steps
+            and not on_main_thread()
+        )
 
     def _start(self, record_now: bool) -> None:
         self.shutter.watchdog.take_nudge_signal()

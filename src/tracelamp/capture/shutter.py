@@ -94,6 +94,7 @@ class Shutter:
         self._thread_ends = events.thread_ends
         self._is_skipping = False
         self._woken_at = 0.0
+        self._called_in_vain: tuple[int, str] | None = None  # So that a job waits once, not in every step.
 
     @property
     def is_blind(self) -> bool:
@@ -135,7 +136,9 @@ class Shutter:
 
     def skip(self, is_skipping: bool) -> None:
         """Pauses the window over work that its request does not want. That costs far less than a new one."""
-        if is_skipping != self._is_skipping:
+        if is_skipping != self._is_skipping or (
+            self.window is not None and _TOGGLE in self.window.context.due
+        ):
             self._is_skipping = is_skipping
             self.follow_pauses()
 
@@ -217,7 +220,11 @@ class Shutter:
     def call_window_home(self, reason: str) -> None:
         """Asks the window's own thread, if it is another one, to close it, and waits a little. No guard."""
         window = self.window
-        if window is None or window.is_on_this_thread:
+        if (
+            window is None
+            or window.is_on_this_thread
+            or self._called_in_vain == (window.record.start_ns, reason)
+        ):
             return
         window.context.due.append(reason)
         if window.owner == threading.main_thread().ident:
@@ -225,6 +232,7 @@ class Shutter:
         deadline = time.monotonic() + _HAND_OVER_SECONDS
         while self.window is window and time.monotonic() < deadline:
             time.sleep(0.001)
+        self._called_in_vain = (window.record.start_ns, reason)
 
     def save_manifest(self) -> None:
         manifest, source = self._store.manifest, self._clock.source

@@ -5,6 +5,7 @@ import _thread
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -87,7 +88,7 @@ class Watchdog:
         """Has the main thread call `nudged` at its next bytecode; `wake` also interrupts a wait."""
         if _NUDGE and self.can_nudge:
             main = threading.main_thread().ident
-            if wake and main is not None:
+            if wake and main is not None and not _waits_for_a_signal(main):
                 signal.pthread_kill(main, _NUDGE)
             else:
                 _thread.interrupt_main(_NUDGE)
@@ -131,6 +132,21 @@ class Watchdog:
         if not self._handling_sigterm:
             self._handling_sigterm = True
             self._terminated()
+
+
+def _waits_for_a_signal(thread: int) -> bool:
+    """Python resumes every wait that a signal interrupts, except `signal.pause()`."""
+    frame = sys._current_frames().get(thread)
+    if frame is None or "pause" not in frame.f_code.co_names:
+        return False
+    import dis
+
+    named = [
+        at
+        for at in dis.get_instructions(frame.f_code)
+        if at.offset <= frame.f_lasti and at.opcode in dis.hasname
+    ]
+    return bool(named) and named[-1].argval == "pause"
 
 
 def die_of_sigterm() -> None:

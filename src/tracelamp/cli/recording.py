@@ -91,8 +91,12 @@ def summarise(view: "View", folder: Path, out: TextIO) -> None:
     from tracelamp.render.terminal import Terminal
 
     view.require_something()
-    print(file=sys.stderr)
-    Terminal(out).report(report(view, TERMINAL_ROWS))
+    try:
+        print(file=sys.stderr)
+        Terminal(out).report(report(view, TERMINAL_ROWS))
+    except (BrokenPipeError, SystemExit):  # rich exits when its reader has gone.
+        write_page(view, folder / runfolder.REPORT_PAGE)
+        raise
     write_page(view, folder / runfolder.REPORT_PAGE)
     print(file=sys.stderr)
     more = f"\nFor more: tracelamp top {quoted(folder)} --by line,op" if view.parts else ""

@@ -129,7 +129,7 @@ def run(
             raise
         with suppress(OSError):
             options.say_failure(error)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         pass
     launcher.exit_as(status)
 

@@ -119,7 +119,10 @@ class ClusterReader:
 
 def _reduce(source: Source, selection: Selection | None) -> Outcome:
     workers.is_worker = True
-    return reduce(source, selection)
+    try:
+        return reduce(source, selection)
+    except Exception as error:  # Dask never finishes a task whose exception it cannot pickle.
+        return InputError(f"a worker could not read it ({type(error).__name__}: {error}).")
 
 
 def _discover(paths: list[str]) -> Found | None:

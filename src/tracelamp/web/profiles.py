@@ -81,11 +81,9 @@ class Profiles:
             if self._capture is None or self._status["state"] == "idle":
                 raise StateError("Profiling is not in progress. Call /start_profile first.")
             self._capture.end()
-            self.wait()
-            return [
-                *self._status["problems"],
-                *["the files are not written yet"] * (self._status["state"] != "idle"),
-            ]
+        self.wait()
+        status = self._status
+        return [*status["problems"], *["the files are not written yet"] * (status["state"] != "idle")]
 
     def wait(self) -> None:
         if self._finisher is not None:

@@ -21,6 +21,7 @@ _LEAST_ON_A_CPU_NS = 2_000_000
 _MOST_AROUND_COMPILING = 3
 # A CPU computes a little more slowly after it has waited.
 _WITH_COLD_CACHES = 1.05
+_MOST_SLOWED_BY_RECORDING = 3
 _MOST_OVERHEAD_A_CALL_NS = 5_000
 
 
@@ -63,7 +64,7 @@ def input_bound(job: Job) -> Found | None:
         waited * (1 if job.has_accelerator else _WITH_COLD_CACHES),
         heaviest(loading, "line"),
         f"{who}, for {duration(waited)}{_each(job)}.",
-        "Load in the background with DataLoader(num_workers=N, persistent_workers=True), or do this work once, ahead.",
+        "Give the DataLoader more num_workers, with persistent_workers=True, or do this work once, ahead.",
         is_inflated,
     )
 
@@ -86,6 +87,10 @@ def host_sync(job: Job) -> Found | None:
 def launch_bound(job: Job) -> Found | None:
     small = job.evidence("dispatch")
     lost, calls = job.unrecorded(job.time(small)), job.calls(small)
+    if (
+        not job.has_accelerator
+    ):  # A machine that slowed during the window makes the overhead look larger than it is.
+        lost = max(lost, job.time(small) / _MOST_SLOWED_BY_RECORDING)
     if calls < (50 if job.has_accelerator else 500) or not _matters(job, lost, 0.15, on_a_cpu=0.25):
         return None
     what = (
@@ -200,7 +205,7 @@ def memory_growth(job: Job) -> Found | None:
     return Found(
         0,
         use.growth_line,
-        f"{use.device[0].upper()}{use.device[1:]} memory grows by {size(use.growth_bytes or 0)} in every step.",
+        f"{use.device[0].upper()}{use.device[1:]} memory grows by {size(use.growth_bytes or 0)} a step.",
         "Something keeps what this line makes. Store .item() or .detach().cpu() instead, or clear what holds it.",
     )
 

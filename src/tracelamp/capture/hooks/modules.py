@@ -18,6 +18,7 @@ from tracelamp.capture.hooks.imports import ImportWatch
 from tracelamp.capture.hooks.optimizers import any_optimizer_exists
 from tracelamp.capture.steps import Source
 from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.capture.watchdog import on_main_thread
 
 _ATTRIBUTE = "_compiled_call_impl"
 _CALLS_WITHOUT_BACKWARD = 4  # After these, an optimizer is taken to be one that will never be used.
@@ -48,16 +49,29 @@ class _Descriptor:
         return type(None), ()  # cloudpickle copies a script's classes with their attributes.
 
 
+class _AtReturn:
+    """Left among a frame's locals, it goes when the call returns."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    @uncompiled
+    def __del__(self) -> None:
+        self._action()
+
+
 class ModuleCallHook:
     def __init__(
         self,
         torch: Any,
         on_first_call: Callable[[], None],
         on_step: Callable[[Source], None],
+        on_worker_return: Callable[[], None],
         on_fault: Callable[[Exception], None],
     ) -> None:
         self._torch, self._base = torch, torch.nn.Module
         self._on_first_call, self._on_step, self._on_fault = on_first_call, on_step, on_fault
+        self._on_worker_return = on_worker_return
         self._call = self._base._wrapped_call_impl.__code__
         if self._call.co_names[:1] != (_ATTRIBUTE,) or vars(self._base)[_ATTRIBUTE] is not None:
             raise AttributeError(f"Module.__call__ does not start by reading {_ATTRIBUTE}")
@@ -155,6 +169,8 @@ class ModuleCallHook:
         try:
             if not in_backward(self._torch) and (marker is module or self._adopt(module)):
                 self._marker_called(module)
+                if not on_main_thread() and not self._training:
+                    reader.f_locals["tracelamp"] = _AtReturn(self._on_worker_return)
         except Exception as error:
             self.remove()
             self._on_fault(error)

@@ -1,0 +1,73 @@
+"""Reading many ranks, beside HolisticTraceAnalysis. `--no-peer` leaves that out, for tuning."""
+
+import gzip
+import json
+import re
+import shutil
+import sys
+
+from common import WORK, Targets, measure, peer_python, shared_traces
+
+SIZES = (8, 128, 1024)
+# The command, and then the peak memory of its own process, without its workers.
+DRIVER = """
+import resource, runpy, sys
+try:
+    runpy.run_module("tracelamp", run_name="__main__")
+finally:
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+HTA = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=sys.argv[1])
+analysis.get_temporal_breakdown(visualize=False)
+analysis.get_gpu_kernel_breakdown(visualize=False)
+analysis.get_comm_comp_overlap(visualize=False)
+"""
+
+
+def build(count):
+    """The eight ranks of a real DLRM job, dealt out in turn under new rank numbers."""
+    folder = WORK / f"ranks-{count}"
+    if not folder.exists():
+        files = sorted((shared_traces() / "kineto-nvidia/param-dlrm-8rank").iterdir())
+        real = [gzip.decompress(file.read_bytes()) for file in files]
+        partial = folder.with_suffix(".partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        for rank in range(count):
+            text = re.sub(rb'"rank": ?\d+', b'"rank": %d' % rank, real[rank % len(real)], count=1)
+            text = re.sub(rb'"world_size": ?\d+', b'"world_size": %d' % count, text, count=1)
+            (partial / f"rank-{rank}.json.gz").write_bytes(gzip.compress(text, 6))
+        partial.rename(folder)
+    return folder
+
+
+def report(count):
+    folder, cache = build(count), WORK / "benchmark-cache"
+    shutil.rmtree(cache, ignore_errors=True)
+    run = measure([sys.executable, "-c", DRIVER, "report", folder, "--json"], TRACELAMP_CACHE=str(cache))
+    answer, _, driver = run.output.rstrip().rpartition("\n")
+    assert len(json.loads(answer)["ranks"]) == count
+    driver_mb = int(driver) / 1e6
+    print(
+        f"tracelamp, {count} ranks: {run.seconds:.2f} s, driver {driver_mb:.0f} MB, in all {run.peak_mb:.0f} MB"
+    )
+    return run.seconds, driver_mb
+
+
+def main():
+    targets = Targets()
+    _, (some, _), (many, driver_mb) = map(report, SIZES)
+    targets.hold("time a rank at 1,024 over that at 128", (many / 1024) / (some / 128), at_most=1.1)
+    targets.hold("the driver's MB at 1,024", driver_mb, at_most=1000)
+    if "--no-peer" not in sys.argv:
+        python = peer_python("hta", "HolisticTraceAnalysis==0.5.0", "pandas<2.3")
+        peer = measure([python, "-c", HTA, build(128)])
+        print(f"HolisticTraceAnalysis, 128 ranks: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB")
+        targets.hold("times faster than HolisticTraceAnalysis", peer.seconds / some, at_least=10)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,229 @@
+"""Who is late: in real gloo jobs, in a recorded NCCL job, and in built ones."""
+
+import gzip
+import json
+import random
+import re
+import shutil
+import statistics
+import sys
+from decimal import Decimal
+
+import pytest
+from support import Script, cli, event, findings, frame, free_port, kernel, launch, op, step, write
+
+import tracelamp
+
+DLRM = "kineto-nvidia/param-dlrm-8rank"
+JOB = """
+    import sys, time
+    import torch, torch.distributed as dist
+
+    dist.init_process_group("gloo")
+
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 14
+
+        def __getitem__(self, index):
+            if str(dist.get_rank()) == sys.argv[1]:
+                time.sleep(0.05)  # planted
+            return torch.ones(64, 64)
+
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for batch in torch.utils.data.DataLoader(Rows()):
+        model(batch).sum().backward()
+        optimizer.step()
+    dist.barrier()
+    dist.destroy_process_group()
+"""
+
+
+def four_ranks(folder, late):
+    script = Script(folder, JOB)
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 4, "--master-addr", "127.0.0.1"]
+    command = [sys.executable, *torchrun, "--master-port", free_port(), "job.py", late]
+    script.done = cli("run", "-o", script.out, "--steps", 8, "--", *command, cwd=folder)
+    return script
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return four_ranks(tmp_path_factory.mktemp("planted"), 2)
+
+
+def assert_the_plant_is_named(report, script):
+    (late,) = report["stragglers"]
+    assert (late["rank"], late["causes"][0]["line"]) == (2, script.line("planted"))
+    assert 35e6 < late["delay_ns"] < 80e6
+
+
+def test_the_late_rank_and_its_line_are_named(planted):
+    report = tracelamp.load(planted.out).report()
+    assert_the_plant_is_named(report, planted)
+    said = " ".join((planted.done.stdout + planted.done.stderr).split())
+    assert "Rank 2 keeps the others waiting" in said and planted.line("planted") in said
+    reduce = report["cluster"]["collectives"][0]
+    assert (reduce["op"], reduce["ranks"], reduce["bytes"]) == ("all_reduce", 4, 65 * 64 * 4)
+
+
+def test_a_shifted_clock_changes_nothing(planted, tmp_path):
+    shutil.copytree(planted.out, tmp_path / "run")
+    for manifest in (tmp_path / "run").glob("*/manifest.json"):
+        if json.loads(manifest.read_text())["rank"] == 1:
+            for window in manifest.parent.glob("window-*"):
+                shift_clock(window, 200_000_000)
+    before, after = (tracelamp.load(at).report() for at in (planted.out, tmp_path / "run"))
+    assert_the_plant_is_named(after, planted)
+    assert after["stragglers"][0]["delay_ns"] == pytest.approx(before["stragglers"][0]["delay_ns"], abs=1000)
+    was, now = (report["cluster"]["clocks"][1]["offset_ns"] for report in (before, after))
+    assert now - was == pytest.approx(200e6, abs=5e6)
+
+
+def shift_clock(window, by_ns):
+    """Each record in the window that holds the wall clock."""
+    for name, key in (("window.json", "epoch_offset_ns"), ("torch.trace.json", "baseTimeNanoseconds")):
+        text = (window / name).read_text()
+        (was,) = re.findall(rf'"{key}": (\d+)', text)
+        (window / name).write_text(text.replace(was, str(int(was) + by_ns)))
+
+
+def test_nobody_is_blamed_without_the_plant(tmp_path):
+    report = tracelamp.load(four_ranks(tmp_path, "nobody").out).report()
+    assert report["stragglers"] == [] and len(report["cluster"]["clocks"]) == 4
+
+
+def raw_collectives(path):
+    events = json.loads(gzip.decompress(path.read_bytes()), parse_float=Decimal)["traceEvents"]
+    return sorted(
+        (at["ts"], at["dur"]) for at in events if at.get("cat") == "kernel" and "nccl" in at["name"]
+    )
+
+
+def test_a_recorded_job_agrees_with_its_raw_events(traces):
+    """The ranks shared a host, so their raw times can be compared as they are."""
+    raw = [raw_collectives(path) for path in sorted((traces / DLRM).iterdir())]
+    usual = [statistics.median_low(start for start, _ in one) for one in zip(*raw, strict=True)]
+    late_us = [
+        len({us for (start, _), due in zip(its, usual, strict=True) for us in range(due, start)})
+        for its in raw
+    ]
+    stragglers = tracelamp.load(traces / DLRM).report()["stragglers"]
+    assert [late["rank"] for late in stragglers[:1]] == [late_us.index(max(late_us))] == [7]
+    assert {late["rank"] for late in stragglers[:3]} == set(sorted(range(8), key=late_us.__getitem__)[-3:])
+    for late in stragglers:
+        assert late["delay_ns"] == pytest.approx(
+            late_us[late["rank"]] * 1000, abs=late["uncertainty_ns"] + 1e5
+        )
+
+
+def test_a_missing_rank_is_named_and_an_unreadable_one_is_a_finding(traces, tmp_path):
+    for path in (traces / DLRM).iterdir():
+        if not path.name.startswith("worker3"):
+            shutil.copyfile(path, tmp_path / path.name)
+    run = tracelamp.load(tmp_path)
+    (missing,) = (found for found in run.findings if found["code"] == "rank-missing")
+    assert "rank 3 of 8" in missing["message"]
+    assert run.report()["stragglers"][0]["rank"] == 7
+    next(tmp_path.glob("worker5*")).write_bytes(b"\x1f\x8b\x08 not the rest of a gzip file")
+    run = tracelamp.load(tmp_path)
+    assert findings(run)["file-unreadable"] == 1 and len(run.report()["ranks"]) == 6
+
+
+def built_rank(arrival, end, clock=0, module="Net", sequence=True, steps=range(4)):
+    """Steps of 10 ms, in each of which a matmul runs until an all-reduce of 4 MB starts."""
+    events = []
+    for number in steps:
+        at, first = clock + 1_000_000 + 10_000 * number, 2 * number + 1
+        message = {"Collective name": "allreduce", "In msg nelems": 1_000_000, "dtype": "Float"}
+        message |= {"Process Group Name": "0", "Seq": number} if sequence else {}
+        events += [
+            step(number, at, 10_000),
+            frame(f"nn.Module: {module}_0", at + 1, 50),
+            frame("net.py(5): forward", at + 2, 40),
+            op("aten::mm", at + 5, 10),
+            launch(first, at + 8),
+            kernel("gemm", first, at + 20, arrival - 20),
+            event("cpu_op", "record_param_comms", at + 60, 10, **message),
+            launch(first + 1, at + 62),
+            kernel("ncclDevKernel_AllReduce_Sum_f32", first + 1, at + arrival, end - arrival, stream=9),
+        ]
+    return events
+
+
+def built_job(folder, ranks):
+    for rank, events in enumerate(ranks):
+        write(folder, events, f"{rank}.json", distributedInfo={"rank": rank, "world_size": len(ranks)})
+    return tracelamp.load(folder)
+
+
+def test_waiting_transfer_and_bandwidth(tmp_path):
+    ranks = [built_rank(2000, 7000), built_rank(2000, 7000, clock=200_000), built_rank(6000, 7000)]
+    report = built_job(tmp_path, [*ranks, built_rank(2000, 7000)]).report()
+    cluster, (late,) = report["cluster"], report["stragglers"]
+    assert (cluster["matched_by"], cluster["confidence"]) == ("sequence", "high")
+    assert [clock["offset_ns"] for clock in cluster["clocks"]] == [0, 200_000_000, 0, 0]
+    (reduce,) = cluster["collectives"]
+    assert (reduce["wait_ns"], reduce["transfer_ns"], reduce["bytes_per_second"]) == (
+        3_000_000,
+        1_000_000,
+        4e9,
+    )
+    cause = late["causes"][0]
+    assert (late["rank"], late["delay_ns"]) == (2, 4_000_000)
+    assert (cause["op"], cause["line"], cause["excess_ns"]) == ("aten::mm", "net.py:5", 4_000_000)
+    assert cluster["heat"]["values_ns"] == [[0, 0, 4_000_000, 0]] * 4
+
+
+def test_sequence_numbers_match_windows_that_begin_apart(tmp_path):
+    ranks = [built_rank(2000, 7000), built_rank(2000, 7000, steps=range(1, 5)), built_rank(2000, 7000)]
+    report = built_job(tmp_path, ranks).report()
+    assert report["stragglers"] == []
+    assert {clock["offset_ns"] for clock in report["cluster"]["clocks"]} == {0}
+
+
+def test_no_blame_inside_the_uncertainty(tmp_path):
+    def ragged(arrival, rank):
+        ends = random.Random(rank).sample(range(7000, 9900), 8)
+        return [at for number, end in enumerate(ends) for at in built_rank(arrival, end, steps=[number])]
+
+    report = built_job(tmp_path / "ragged", [ragged(2000, 0), ragged(2000, 1), ragged(2800, 2)]).report()
+    assert report["stragglers"] == []
+    report = built_job(tmp_path / "sharp", [built_rank(at, 7000) for at in (2000, 2000, 2800)]).report()
+    assert [late["rank"] for late in report["stragglers"]] == [2]
+
+
+def test_pipeline_stages_are_compared_with_their_like(tmp_path):
+    heads = [built_rank(2000, 9000, module="Head", sequence=False) for _ in range(4)]
+    tails = [built_rank(at, 9000, module="Tail", sequence=False) for at in (6000, 6000, 8000)]
+    run = built_job(tmp_path, heads + tails)
+    report = run.report()
+    assert [(late["rank"], late["delay_ns"]) for late in report["stragglers"]] == [(6, 2_000_000)]
+    assert report["cluster"]["matched_by"] == "order" and [
+        at["count"] for at in report["findings"] if at["code"] == "ranks-unlike"
+    ] == [2]
+
+
+def test_one_export_has_chosen_ranks_on_one_clock(tmp_path, perfetto):
+    built_job(tmp_path / "job", [built_rank(2000, 7000, clock) for clock in (0, 200_000, -50_000, 0)])
+    cli("export", tmp_path / "job", "--rank", "1-2", "-o", tmp_path / "out.pftrace")
+    query = perfetto(tmp_path / "out.pftrace")
+    ends = query("SELECT ts + dur FROM slice WHERE name LIKE 'nccl%' ORDER BY 1")
+    assert len(ends) == 8 and ends[::2] == ends[1::2]
+    flows = "SELECT count(DISTINCT slice_out), count(DISTINCT slice_in), count(*) FROM flow"
+    assert query(flows) == [[16, 16, 16]]
+    ((names, pids),) = query("SELECT count(DISTINCT name), count(DISTINCT pid) FROM process WHERE pid > 0")
+    assert names == pids >= 2
+
+
+def test_the_heat_map_shows_one_rank_among_a_thousand(tmp_path, browser):
+    ranks = [built_rank(6000 if rank == 700 else 2000, 7000, steps=range(2)) for rank in range(1024)]
+    for rank, events in enumerate(ranks):
+        write(tmp_path / "job", events, f"{rank}.json", distributedInfo={"rank": rank, "world_size": 1024})
+    cli("report", tmp_path / "job", "--html", tmp_path / "report.html")
+    shown = cli("report", tmp_path / "job", env={"COLUMNS": "80"}).stdout
+    assert "Rank 700 keeps the others waiting" in shown and len(shown.splitlines()) < 60
+    assert [line.count("█") for line in shown.splitlines() if "·····" in line] == [1, 1]
+    page = browser.open((tmp_path / "report.html").as_uri())
+    assert "700" in page.locator("#ranks").inner_text() and not page.problems
