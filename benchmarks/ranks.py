@@ -18,7 +18,9 @@ finally:
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 """
 HTA = """
-import sys
+import logging, sys, warnings
+logging.disable(logging.WARNING)
+warnings.simplefilter("ignore")
 from hta.trace_analysis import TraceAnalysis
 analysis = TraceAnalysis(trace_dir=sys.argv[1])
 analysis.get_temporal_breakdown(visualize=False)

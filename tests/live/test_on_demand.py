@@ -277,6 +277,7 @@ POOL = """
     from concurrent.futures import ThreadPoolExecutor
 
     model, pool = torch.nn.Linear(8, 8), ThreadPoolExecutor(1)
+    open("ready", "w").close()
     while not os.path.exists("finish"):
         if os.path.exists("request"):
             pool.submit(lambda: model(torch.ones(8))).result()  # served
@@ -294,7 +295,7 @@ def test_a_capture_of_a_model_on_a_worker_ends_with_no_further_request(tmp_path,
         until(lambda: not request.exists())
 
     with script.running("--standby"):
-        serve()
+        until((tmp_path / "ready").exists)
         capture = client(script, *asked, "-o", "captured")
         try:
             until(lambda: statuses(script)[0]["captures"])

@@ -1,6 +1,7 @@
 """What the names of kernels, runtime calls and annotations say about them."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,8 +33,10 @@ _LONGEST_SEARCHED = 300
 def meanings(names: list[str], used: Array) -> Array:
     found = np.zeros(len(names), np.int8)
     for number in np.flatnonzero(np.bincount(used, minlength=1)).tolist():
-        name = names[number][:_LONGEST_SEARCHED]
-        found[number] = next(
-            (meaning for meaning, pattern in _COMPILED if pattern.search(name)), Meaning.PLAIN
-        )
+        found[number] = _meaning(names[number][:_LONGEST_SEARCHED])
     return found
+
+
+@lru_cache(maxsize=4096)  # Ranks repeat each other's names.
+def _meaning(name: str) -> Meaning:
+    return next((meaning for meaning, pattern in _COMPILED if pattern.search(name)), Meaning.PLAIN)

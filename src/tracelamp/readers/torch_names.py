@@ -1,6 +1,7 @@
 """What the names that PyTorch gives its spans mean, in whichever format they arrive."""
 
 import re
+from functools import lru_cache
 
 from tracelamp.common import lightning_actions
 from tracelamp.model.arrays import NONE
@@ -24,17 +25,19 @@ def is_annotation(name: str) -> bool:
 
 
 def special_frames(names: list[str]) -> dict[int, Frame]:
-    special = {}
-    for number, name in enumerate(names):
-        if name.startswith(_AUTOGRAD_WRAPPER):
-            special[number] = Frame("op", name, role="backward", wraps=name.removeprefix(_AUTOGRAD_WRAPPER))
-        elif _BACKWARD_NODE.fullmatch(name):
-            special[number] = Frame("op", name, role="backward")
-        elif _FUSED_KERNEL.fullmatch(name):
-            special[number] = Frame("op", name, is_kernel=True)
-        elif phase := _annotated_phase(name) or lightning_actions.phase_of(name):
-            special[number] = Frame("annotation", name, role=phase)
-    return special
+    return {number: frame for number, frame in enumerate(map(_special_frame, names)) if frame is not None}
+
+
+@lru_cache(maxsize=4096)  # Ranks repeat each other's names.
+def _special_frame(name: str) -> Frame | None:
+    if name.startswith(_AUTOGRAD_WRAPPER):
+        return Frame("op", name, role="backward", wraps=name.removeprefix(_AUTOGRAD_WRAPPER))
+    if _BACKWARD_NODE.fullmatch(name):
+        return Frame("op", name, role="backward")
+    if _FUSED_KERNEL.fullmatch(name):
+        return Frame("op", name, is_kernel=True)
+    phase = _annotated_phase(name) or lightning_actions.phase_of(name)
+    return Frame("annotation", name, role=phase) if phase else None
 
 
 def _annotated_phase(name: str) -> str | None:
