@@ -7,8 +7,11 @@ import shutil
 import sys
 
 from common import WORK, Targets, measure, peer_python, shared_traces
+from reading import shifted
 
 SIZES = (8, 128, 1024)
+USUAL_STEPS = 5  # As a default window has.
+PERIOD_US = 100_000
 # The command, and then the peak memory of its own process, without its workers.
 DRIVER = """
 import resource, runpy, sys
@@ -29,32 +32,41 @@ analysis.get_comm_comp_overlap(visualize=False)
 """
 
 
-def build(count):
-    """The eight ranks of a real DLRM job, dealt out in turn under new rank numbers."""
-    folder = WORK / f"ranks-{count}"
+def build(count, steps):
+    """The eight ranks of a real DLRM job, dealt out in turn under new rank numbers. Their one step may be repeated."""
+    folder = WORK / f"ranks-{count}-of-{steps}"
     if not folder.exists():
         files = sorted((shared_traces() / "kineto-nvidia/param-dlrm-8rank").iterdir())
         real = [gzip.decompress(file.read_bytes()) for file in files]
+        real = real if steps == 1 else [repeated(text, steps) for text in real]
         partial = folder.with_suffix(".partial")
         partial.mkdir(parents=True, exist_ok=True)
         for rank in range(count):
             text = re.sub(rb'"rank": ?\d+', b'"rank": %d' % rank, real[rank % len(real)], count=1)
             text = re.sub(rb'"world_size": ?\d+', b'"world_size": %d' % count, text, count=1)
-            (partial / f"rank-{rank}.json.gz").write_bytes(gzip.compress(text, 6))
+            (partial / f"rank-{rank}.json.gz").write_bytes(gzip.compress(text, 1))
         partial.rename(folder)
     return folder
 
 
-def report(count):
-    folder, cache = build(count), WORK / "benchmark-cache"
+def repeated(text, steps):
+    trace = json.loads(text)
+    events = trace.pop("traceEvents")
+    lines = [json.dumps(event) for event in events if event["ph"] == "M"]
+    lines += [
+        shifted(event, at, PERIOD_US, 1) for at in range(steps) for event in events if event["ph"] != "M"
+    ]
+    return (json.dumps(trace)[:-1] + ', "traceEvents": [\n' + ",\n".join(lines) + "\n]}").encode()
+
+
+def report(count, steps=1):
+    folder, cache = build(count, steps), WORK / "benchmark-cache"
     shutil.rmtree(cache, ignore_errors=True)
     run = measure([sys.executable, "-c", DRIVER, "report", folder, "--json"], TRACELAMP_CACHE=str(cache))
     answer, _, driver = run.output.rstrip().rpartition("\n")
     assert len(json.loads(answer)["ranks"]) == count
     driver_mb = int(driver) / 1e6
-    print(
-        f"tracelamp, {count} ranks: {run.seconds:.2f} s, driver {driver_mb:.0f} MB, in all {run.peak_mb:.0f} MB"
-    )
+    print(f"{folder.name}: {run.seconds:.2f} s, driver {driver_mb:.0f} MB, in all {run.peak_mb:.0f} MB")
     return run.seconds, driver_mb
 
 
@@ -65,9 +77,10 @@ def main():
     targets.hold("the driver's MB at 1,024", driver_mb, at_most=1000)
     if "--no-peer" not in sys.argv:
         python = peer_python("hta", "HolisticTraceAnalysis==0.5.0", "pandas<2.3")
-        peer = measure([python, "-c", HTA, build(128)])
-        print(f"HolisticTraceAnalysis, 128 ranks: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB")
-        targets.hold("times faster than HolisticTraceAnalysis", peer.seconds / some, at_least=10)
+        for steps, seconds in ((1, some), (USUAL_STEPS, report(128, USUAL_STEPS)[0])):
+            peer = measure([python, "-c", HTA, build(128, steps)])
+            print(f"HolisticTraceAnalysis: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB")
+            targets.hold(f"times faster at 128 ranks of {steps} step(s)", peer.seconds / seconds, at_least=10)
     targets.exit()
 
 

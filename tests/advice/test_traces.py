@@ -317,6 +317,23 @@ def test_unmatched_frees_and_reused_addresses_are_normal(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("changes", "leaks"),
+    [((1, 1, 1, 1, 1, 1), True), ((1, 0, 1, 0, 1, 0), True), ((0, 0, 1, 0, 0, 0), False)],
+)
+def test_a_leak_in_every_other_step_is_growth_and_one_rise_is_not(tmp_path, changes, leaks):
+    events, total = [], 0
+    for number, change in enumerate(changes):
+        at, total = 100 * number, total + change * 4096
+        events += [step(number, at, 100), op("aten::mm", at + 1, 90)]
+        events += [
+            memory(at + 2, 64, 1, total - change * 4096 + 64),
+            memory(at + 3, -64, 1, total - change * 4096),
+        ]
+        events += [memory(at + 4, 4096, 10 + number, total)] * change
+    assert ("memory-growth" in [at["code"] for at in load(tmp_path, events).report()["advice"]]) == leaks
+
+
 def test_memory_that_was_not_recorded_says_how_to_get_it(tmp_path):
     assert (
         "--memory"

@@ -63,15 +63,19 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     return Diagnosis(said is None, said or f"Healthy: no known bottleneck.{_use(job)}", advice)
 
 
+def _short(line: str) -> str:
+    return "/".join(line.split("/")[-3:])
+
+
 def _late(straggler: Straggler, job: Job) -> str:
     """It comes before any advice, as it is why the others wait."""
-    where = "".join(f", at {cause.line}" for cause in straggler.causes[:1] if cause.line)
+    where = "".join(f", at {_short(cause.line)}" for cause in straggler.causes[:1] if cause.line)
     delay = duration(straggler.delay_ns) + " a step" * job.has_steps
     return f"Rank {straggler.rank} keeps the others waiting, by {delay}{where}."
 
 
 def _about(advice: Advice, job: Job) -> str:
-    where = f", at {'/'.join(advice.line.split('/')[-3:])}" if advice.line else ""
+    where = f", at {_short(advice.line)}" if advice.line else ""
     if not advice.ceiling_ns:
         return f"{advice.code}{where}. {advice.message}"
     gain = f"{duration(advice.ceiling_ns)} ({advice.ceiling_share:.0%}){' a step' * job.has_steps}"
@@ -94,7 +98,8 @@ def _unexplained(job: Job) -> str | None:
         if (share := _busy_share(job)) >= _WELL_USED:
             return None
         line = heaviest(job.host_work(), "line")
-        return f"The device is idle for {1 - share:.0%} of the time{f', and the host mostly at {line}' * bool(line)}."
+        host = f", and the host mostly at {_short(line)}" if line else ""
+        return f"The device is idle for {1 - share:.0%} of the time{host}."
     plain = [
         (part, work.take(part.owners["op"][work.stack] == part.owner_names.index(owned.PYTHON)))
         for part, work in job.host_work()
