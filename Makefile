@@ -6,17 +6,20 @@ TORCH := torch==2.13.0
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tracelamp-dev
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-xla test-models test-sglang test-vllm lint bench docs tools
+.PHONY: demo test test-xla test-cluster test-models test-sglang test-vllm lint bench docs tools
 
 demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
 
 test: $(VENV)/.develops tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (xla_server or model or sglang or vllm)" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (xla_server or cluster or model or sglang or vllm)" $(ARGS)
 
 # XLA's profiler server binds every interface, so these run in a network that has loopback alone.
 test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m xla_server $(ARGS)
+
+test-cluster: $(VENV)/.develops
+	$(BIN)/pytest -m cluster $(ARGS)
 
 test-models: $(VENV)/.develops $(TOOLS)/models/ready
 	$(BIN)/pytest -m model $(ARGS)

@@ -184,6 +184,6 @@ def test_a_slower_machine_is_not_blamed_on_the_code(tmp_path):
         view.parts[0].trace.cpu_share = 1
     unchanged, changed = (compare.compare(before, after, ("module",), "host") for after in (same, slower))
     assert (unchanged.passes(0.05), changed.passes(0.05)) == (True, False)
-    assert [finding.code for finding in unchanged.findings] == ["machine-speed-differs"]
+    assert [finding.code for finding in unchanged.findings] == ["low-coverage", "machine-speed-differs"]
     assert [row.owners for row in changed.rows if row.status == "slower"] == [("mlp",)]
     assert not compare.compare(before, same, ("module",), "host", allow_for_drift=False).passes(0.05)

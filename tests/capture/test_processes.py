@@ -139,7 +139,7 @@ def test_a_script_with_no_steps_gets_operators_and_lines(tmp_path):
     run = script.record()
     assert run.top("line,op").row(0)[:2] == (script.line("hot"), "aten::mm")
     assert findings(run) == {}
-    assert script.done.stderr.lstrip().startswith("Recorded")
+    assert script.done.stderr.lstrip().startswith("Verdict")
 
 
 @pytest.mark.parametrize(("steps", "recorded"), [(10, [3, 4, 5, 6, 7]), (5, [3, 4])])

@@ -1,6 +1,7 @@
 """The recorder under any order of calls and faults. Its backends are stand-ins for devices that we lack."""
 
 import shutil
+import signal
 import tempfile
 import threading
 from dataclasses import asdict
@@ -98,6 +99,18 @@ def elsewhere(function, *arguments):
     thread = threading.Thread(target=function, args=arguments)
     thread.start()
     thread.join()
+
+
+def test_a_stopped_recorders_handler_that_the_job_put_back_is_replaced(tmp_path):
+    earlier = Machine(tmp_path / "earlier", whole_block=True)
+    handler = signal.getsignal(signal.SIGURG)
+    earlier.recorder.stop()
+    signal.signal(signal.SIGURG, handler)
+    later = Machine(tmp_path / "later", whole_block=True)
+    try:
+        assert later.recorder.shutter.watchdog.can_nudge
+    finally:
+        later.recorder.stop()
 
 
 def test_a_pause_reaches_cuda_and_xpu_together_from_any_thread(tmp_path):

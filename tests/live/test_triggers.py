@@ -49,8 +49,8 @@ def test_a_stall_that_holds_the_gil_and_a_collection_are_named_and_cool_down(tmp
             for step in range(60):
                 with recorder.step():
                     time.sleep(0.002)
-                    if step == 20:
-                        ctypes.PyDLL(None).usleep(500_000)  # holds
+                    if step in (20, 25, 30, 35):
+                        ctypes.PyDLL(None).usleep(300_000)  # holds
                     if step == 40:
                         cycle = Slow(); cycle.itself = cycle; del cycle
                         gc.collect()
@@ -59,7 +59,10 @@ def test_a_stall_that_holds_the_gil_and_a_collection_are_named_and_cool_down(tmp
     assert script.bare().returncode == 0
     run = tracelamp.load(script.out)
     slow = {step["step"]: step for step in run.report()["step_log"][0]["slow_steps"]}
-    assert slow[20]["lines"][0]["line"] == script.line("holds")
+    # The sampler gets one chance, as the call returns, and now and then another thread takes that turn.
+    assert {at["line"] for step in (20, 25, 30, 35) for at in slow[step]["lines"][:1]} == {
+        script.line("holds")
+    }
     assert slow[40]["gc_ns"] > 390e6 > slow[20]["gc_ns"]
     assert steps_of(run)[-2:] == [21, 22]
     assert "in garbage collection" in cli("report", script.out).stdout

@@ -13,6 +13,8 @@ from support import TRACELAMP, Script, cli, cli_json, free_port, kill_tree, mani
 import tracelamp
 from tracelamp.loading import load
 
+pytestmark = pytest.mark.cluster
+
 DLRM = "kineto-nvidia/param-dlrm-8rank"
 BIN = Path(sys.executable).parent
 QUESTIONS = (["report"], ["top", "--by", "op,rank"], ["top", "--by", "kernel", "--rank", "2"], ["check"])

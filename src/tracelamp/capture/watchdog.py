@@ -43,13 +43,18 @@ class Watchdog:
         self._poll, self._nudged, self._terminated = poll, nudged, terminated
         self._sockets: tuple[socket.socket, socket.socket] | None = None
         self._wakeup_fd: int | None = None
-        self._handling_sigterm = False
+        self._handling_sigterm = self._is_released = False
         self._sigterm_handler = _LooksLikeDefault(signal.SIG_DFL)
         self._sigterm_handler.action = self._on_sigterm
 
     def take_nudge_signal(self) -> None:
-        if _NUDGE and on_main_thread() and signal.getsignal(_NUDGE) is signal.SIG_DFL:
-            signal.signal(_NUDGE, self._on_nudge)
+        if _NUDGE and on_main_thread():
+            handler = signal.getsignal(_NUDGE)
+            # Lightning puts back the handlers that it found, though their recorder has stopped since.
+            owner = getattr(handler, "__self__", None)
+            if handler is signal.SIG_DFL or (isinstance(owner, Watchdog) and owner._is_released):
+                self._is_released = False
+                signal.signal(_NUDGE, self._on_nudge)
 
     @property
     def can_nudge(self) -> bool:
@@ -94,6 +99,7 @@ class Watchdog:
                 _thread.interrupt_main(_NUDGE)
 
     def release_nudge_signal(self) -> None:
+        self._is_released = True
         if _NUDGE and on_main_thread() and self.can_nudge:
             signal.signal(_NUDGE, signal.SIG_DFL)
 
