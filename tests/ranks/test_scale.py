@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pytest
 from support import TRACELAMP, Script, cli, cli_json, free_port, kill_tree, manifests, require, until
 
 import tracelamp
