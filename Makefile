@@ -18,8 +18,8 @@ test: $(VENV)/.develops tools
 test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m xla_server $(ARGS)
 
-test-cluster: $(VENV)/.develops
-	$(BIN)/pytest -m cluster $(ARGS)
+test-cluster: $(VENV)/.develops tools
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m cluster $(ARGS)
 
 test-models: $(VENV)/.develops $(TOOLS)/models/ready
 	$(BIN)/pytest -m model $(ARGS)

@@ -25,6 +25,7 @@ TRAIN = """
 """
 
 
+@pytest.mark.cluster
 def test_torchrun_gives_one_rank_each_and_a_lost_one_is_an_error(tmp_path):
     script = Script(
         tmp_path,

@@ -80,6 +80,7 @@ def client(script, *arguments):
     )
 
 
+@pytest.mark.cluster
 def test_two_ranks_in_standby(tmp_path):
     script = Script(tmp_path, DISTRIBUTED)
     with script.running("--standby", command=torchrun("0")) as job:

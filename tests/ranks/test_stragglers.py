@@ -14,6 +14,8 @@ from support import Script, cli, event, findings, frame, free_port, kernel, laun
 
 import tracelamp
 
+pytestmark = pytest.mark.cluster
+
 DLRM = "kineto-nvidia/param-dlrm-8rank"
 JOB = """
     import sys, time

@@ -176,6 +176,7 @@ def test_an_unchanged_script_under_run_gives_the_same(tmp_path):
     assert findings(run) == {}
 
 
+@pytest.mark.cluster
 def test_ddp_spawn(tmp_path):
     options = "devices=2, strategy='ddp_spawn', profiler=TracelampProfiler('out', skip=1, steps=2)"
     source = SCRIPT.replace("**OPTIONS", options).replace("ROWS", "10")
