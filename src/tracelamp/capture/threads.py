@@ -16,7 +16,7 @@ _HELPERS = ("QueueFeederThread", "_pin_memory_loop")
 _this_thread = threading.local()
 
 
-class _ExitCall:
+class CalledWhenDropped:
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback = callback
 
@@ -27,7 +27,7 @@ class _ExitCall:
 
 def at_thread_exit(callback: Callable[[], None]) -> None:
     """Runs `callback` on the calling thread as it ends, before any join() returns."""
-    vars(_this_thread).setdefault("calls", []).append(_ExitCall(callback))
+    vars(_this_thread).setdefault("calls", []).append(CalledWhenDropped(callback))
 
 
 def _cpu_ns(native_id: int | None) -> int | None:

@@ -17,6 +17,7 @@ from tracelamp.capture.backends.torch import in_backward
 from tracelamp.capture.hooks.imports import ImportWatch
 from tracelamp.capture.hooks.optimizers import any_optimizer_exists
 from tracelamp.capture.steps import Source
+from tracelamp.capture.threads import CalledWhenDropped
 from tracelamp.capture.uncompiled import uncompiled
 from tracelamp.capture.watchdog import on_main_thread
 
@@ -47,17 +48,6 @@ class _Descriptor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # cloudpickle copies a script's classes with their attributes.
-
-
-class _AtReturn:
-    """Left among a frame's locals, it goes when the call returns."""
-
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
-
-    @uncompiled
-    def __del__(self) -> None:
-        self._action()
 
 
 class ModuleCallHook:
@@ -170,7 +160,8 @@ class ModuleCallHook:
             if not in_backward(self._torch) and (marker is module or self._adopt(module)):
                 self._marker_called(module)
                 if not on_main_thread() and not self._training:
-                    reader.f_locals["tracelamp"] = _AtReturn(self._on_worker_return)
+                    # A frame's locals go when its call returns.
+                    reader.f_locals["tracelamp"] = CalledWhenDropped(self._on_worker_return)
         except Exception as error:
             self.remove()
             self._on_fault(error)
