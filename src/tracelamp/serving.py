@@ -5,13 +5,12 @@ from pathlib import Path
 
 from tracelamp.capture.api import Profile
 from tracelamp.common.errors import UsageError
+from tracelamp.common.extras import needs_extra
 
 try:
     from starlette.applications import Starlette
 except ImportError as error:
-    raise ImportError(
-        "tracelamp.serving needs the serve extra. Install it with: pip install starlette uvicorn"
-    ) from error
+    raise ImportError(needs_extra("tracelamp.serving", "serve")) from error
 
 from tracelamp.web.app import make_app
 from tracelamp.web.profiles import Profiles

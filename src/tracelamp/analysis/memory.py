@@ -57,6 +57,7 @@ def _use(view: View, found: list[tuple[Owned, DeviceMemory]]) -> MemoryUse:
     )
     # What the last step leaves alive is mostly replaced by the next, as its loss and gradients are.
     earlier = grown.kept.take((grown.kept.step >= 0) & (grown.kept.step < len(grower.trace.steps) - 1))
+    steady = earlier.take(earlier.step > 0)
     return MemoryUse(
         device=device.device,
         rank=part.rank,
@@ -66,13 +67,7 @@ def _use(view: View, found: list[tuple[Owned, DeviceMemory]]) -> MemoryUse:
         by_module=_alive(part, device, "module"),
         growth_bytes=round(changes.mean()) if len(changes) else None,
         grows_steadily=_is_steady(changes),
-        growth_line=heaviest(
-            [
-                (grower, earlier.take(earlier.step > 0)),
-            ],
-            "line",
-        )
-        or heaviest([(grower, earlier)], "line"),
+        growth_line=heaviest([(grower, steady)], "line") or heaviest([(grower, earlier)], "line"),
         unmatched_frees=device.unmatched_frees,
         curve=device.curve.tolist(),
     )

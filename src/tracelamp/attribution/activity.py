@@ -83,10 +83,8 @@ class Activity:
 
     @cached_property
     def compiling(self) -> Cover:
-        cover, stacks = (
-            self.cover(np.flatnonzero(self.meaning == Meaning.COMPILE)),
-            self.part.trace.python_stacks,
-        )
+        cover = self.cover(np.flatnonzero(self.meaning == Meaning.COMPILE))
+        stacks = self.part.trace.python_stacks
         inside = stacks.nearest(stacks.ending_in(lambda frame: frame.role == "compile")) != NONE
         for timeline in self.part.trace.timelines.values() if inside.any() else ():
             during = pick(inside, timeline.stack[:-1], False)

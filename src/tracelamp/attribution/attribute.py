@@ -156,11 +156,9 @@ class _Attribution:
         events = np.flatnonzero(self._trace.memory.track == thread.track)
         if not len(events):
             return
-        time, rows, timeline = (
-            self._trace.memory.time[events],
-            thread.rows,
-            self._trace.timelines.get(thread.track),
-        )
+        time = self._trace.memory.time[events]
+        rows = thread.rows
+        timeline = self._trace.timelines.get(thread.track)
         changes, innermost = thread.tree.timeline(np.arange(len(forward), dtype=np.int32))
         span = pick(innermost, np.searchsorted(changes, time, "right") - 1)
         python = none(len(time)) if timeline is None else threads.stack_at(timeline, time)

@@ -19,10 +19,8 @@ def on_devices(activity: Activity, time: Array) -> dict[str, Array]:
     sums: dict[str, Array] = {name: np.zeros(len(time), np.int64) for name in DEVICE_PARTS}
     host = (activity.compiling, activity.loading, activity.cover(activity.syncs), activity.launching)
     for rows, busy in zip(activity.devices, activity.busy, strict=True):
-        is_collective, is_kernel = (
-            activity.meaning[rows] == Meaning.COLLECTIVE,
-            activity.kind[rows] == Kind.KERNEL,
-        )
+        is_collective = activity.meaning[rows] == Meaning.COLLECTIVE
+        is_kernel = activity.kind[rows] == Kind.KERNEL
         compute = activity.cover(
             rows[is_kernel & ~is_collective & (activity.meaning[rows] != Meaning.TRANSFER)]
         )

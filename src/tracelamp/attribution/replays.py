@@ -78,10 +78,8 @@ class _Joiner:
             self._unchecked_replays += not any(capture.graph.kernels)
 
     def result(self) -> Owned:
-        part, trace = (
-            self._part,
-            replace(self._part.trace, findings=[*self._part.trace.findings, *self._findings()]),
-        )
+        part = self._part
+        trace = replace(self._part.trace, findings=[*self._part.trace.findings, *self._findings()])
         if not self._used:
             return replace(part, trace=trace)
         trace.names = list(self._names)

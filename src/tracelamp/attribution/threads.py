@@ -90,9 +90,8 @@ def _inside(times: Array, tree: Nesting) -> tuple[Array, Array]:
     if not len(times):
         nothing = np.zeros(len(tree.start), np.int32)
         return nothing, nothing
-    return np.searchsorted(times, tree.start, "right").astype(np.int32), np.searchsorted(
-        times, tree.end
-    ).astype(np.int32)
+    first, last = np.searchsorted(times, tree.start, "right"), np.searchsorted(times, tree.end)
+    return first.astype(np.int32), last.astype(np.int32)
 
 
 def _enclosing(timeline: Timeline, stacks: Stacks, first: Array, last: Array) -> tuple[Array, Array]:

@@ -50,10 +50,8 @@ class Attached:
             listen = functools.partial(lightning.ProfilerHook, package, self.actions)
             self._hook_once_imported(package, "steps from Lightning", listen)
         for kind in generation.HOOKS:
-            package, check = (
-                kind.module.partition(".")[0],
-                functools.partial(generation.require_module, kind.module),
-            )
+            package = kind.module.partition(".")[0]
+            check = functools.partial(generation.require_module, kind.module)
             self._hook_once_imported(package, kind.purpose, check)
             self._hook_once_imported(kind.module, kind.purpose, functools.partial(kind, self._recorder))
 

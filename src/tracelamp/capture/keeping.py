@@ -24,10 +24,8 @@ def keep(store: Store, window: Window, *, warm_up: bool, reason: str, busy_ns: i
     except OSError:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    steps, waits = (
-        [step.step for step in record.steps],
-        (window.start_wait_ns, time.perf_counter_ns() - stop_ns),
-    )
+    steps = [step.step for step in record.steps]
+    waits = (window.start_wait_ns, time.perf_counter_ns() - stop_ns)
     earlier = list(store.manifest.windows)
     store.manifest.windows.append(
         WindowEntry(folder.name, warm_up, reason, steps, plan.trigger, plan.capture, size, *waits)

@@ -79,6 +79,11 @@ class Plan:
         self._budget_used[self._key(stage)] = self.budget_used(stage) + share
 
     @property
+    def is_the_whole_block(self) -> bool:
+        """It records all of a `profile()` block, steps or not."""
+        return self.trigger == "start" and self.request.is_whole_block
+
+    @property
     def is_out_of_time(self) -> bool:
         seconds, began_at = self.request.seconds, self.began_at
         return seconds is not None and began_at is not None and time.monotonic() > began_at + seconds
@@ -98,7 +103,7 @@ class Plan:
     def _admits(self, label: Label) -> bool:
         request = self.request
         if label.stage == IDLE:
-            return request.is_whole_block and self.trigger == "start"
+            return self.is_the_whole_block
         if not self._by_stage:
             return True
         # Prefills are mostly of one request, so a least batch size would never let them in.

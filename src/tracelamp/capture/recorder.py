@@ -1,8 +1,4 @@
-"""The recorder: turns steps and requests into windows.
-
-Nobody knows in advance whether a job has steps, or how many. So recording starts at once with a
-warm-up window, which is dropped when the window that was asked for has a step in it.
-"""
+"""What hooks, signals and control commands may tell the recorder. Each runs under the guard."""
 
 import os
 import threading
@@ -14,14 +10,14 @@ from tracelamp.capture.guard import Guard
 from tracelamp.capture.pauses import Activities
 from tracelamp.capture.plan import Plan
 from tracelamp.capture.shutter import Frameworks, Shutter, State
-from tracelamp.capture.slow import SlowWatch
-from tracelamp.capture.steps import OpenStep, Source, StepClock
+from tracelamp.capture.stepper import Stepper
+from tracelamp.capture.steps import Source, StepClock
 from tracelamp.capture.store import Store, describe
 from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.capture.warm_up import WarmUp
 from tracelamp.capture.watchdog import die_of_sigterm, on_main_thread
 from tracelamp.common.stages import UNLABELLED, Label
 
-_WARM_UP_STEPS = 2
 # A timed capture waits this long for a step to begin it.
 _STEP_GRACE_SECONDS = 0.5
 
@@ -36,11 +32,11 @@ class Recorder:
         self.agenda: Agenda = earlier.agenda if earlier else Agenda(store.request, store.manifest.stages)
         self.guard = Guard(lambda error: self.store.note("profiler-fault", describe(error)))
         self.shutter = Shutter(self.store, self.clock, frameworks, self.guard, self)
-        self.slow_watch: SlowWatch | None = None
+        self._warm_up = WarmUp(self.clock, self.agenda, self.shutter, frameworks)
+        self.stepper = Stepper(
+            self.store, self.clock, self.agenda, self.shutter, self._warm_up, frameworks, self.guard
+        )
         self._request, self._frameworks = store.request, frameworks
-        self._home_thread = threading.get_ident()
-        self._work_began_ns: int | None = None
-        self._opens_on: int | None = None  # The thread that opens the next window without waiting for a step.
         self._pausing = threading.RLock()
 
     @property
@@ -56,15 +52,15 @@ class Recorder:
 
     def work_began(self) -> None:
         """A model is called for the first time: set-up is over."""
-        if self._work_began_ns is None:
-            self.guard.run(self._work_began)
+        if self._warm_up.work_began_ns is None:
+            self.guard.run(self._warm_up.work_began)
 
     def mark(self, source: Source, *, end: bool, begin: bool, label: Label = UNLABELLED) -> None:
         """Ends the open step, begins the next, or both."""
         if source >= self.clock.source:
             if self.shutter.window is not None:
                 self._bring_window_here(source)
-            self.guard.run(self._mark, source, end, begin, label)
+            self.guard.run(self.stepper.mark, source, end, begin, label)
 
     def model_returned(self) -> None:
         """Ends a worker thread's step, which only a next call would, if a capture waits for it."""
@@ -87,7 +83,7 @@ class Recorder:
             if self.shutter.is_blind and not was_blind:
                 self.shutter.paused_at_ns = time.perf_counter_ns()
         self.guard.run(self._attend)
-        if self._opens_on is not None:
+        if self.shutter.opens_on is not None:
             self.shutter.watchdog.nudge()
 
     def tick(self) -> None:
@@ -97,7 +93,7 @@ class Recorder:
 
     def close_warm_up(self) -> None:
         """A framework is about to be imported, which is slow under the line tracer."""
-        self.guard.run(self._close_warm_up)
+        self.guard.run(self._warm_up.close)
 
     def backends_changed(self) -> None:
         """A framework has come into use, and the window that is open does not see it."""
@@ -127,7 +123,7 @@ class Recorder:
             self.shutter.close_soon(ended_by if ended_by in ("cancel", "quiet", "budget") else "stop")
         elif window is None and self.state is State.WAITING and self.agenda.standing.ended_by:
             self.shutter.enter(State.STANDBY)
-        self._retire()
+        self.stepper.retire()
 
     def leave_in_forked_child(self) -> None:
         self.guard.close_in_forked_child()
@@ -179,16 +175,16 @@ class Recorder:
         elif record_now and self._request.standby:
             self.shutter.save_manifest()
         elif record_now:
-            self._open_warm_up()
+            self._warm_up.open()
 
     def _stop(self, reason: str) -> None:
         if self.clock.source is Source.MODULE:  # Only the next call would have ended it.
-            self._end_step(time.perf_counter_ns())
+            self.stepper.end_step(time.perf_counter_ns())
         if self.shutter.window is not None:
             self.shutter.close(reason)
         if self.agenda.order is not None:
             self.agenda.order.end(reason)
-            self._retire()
+            self.stepper.retire()
         if self.state is not State.STOPPED:
             self.store.manifest.ended_ns = time.time_ns()
             self.shutter.enter(State.STOPPED)
@@ -203,159 +199,18 @@ class Recorder:
         if self.state is State.RECORDING and window is not None and window.is_on_this_thread:
             self.shutter.close("renew")
             self.shutter.open(window.plan)
-        self._close_warm_up()
-        self._open_warm_up()
-
-    def _work_began(self) -> None:
-        window = self.shutter.window
-        lacks_operators = window is not None and window.is_on_this_thread and not window.has("torch")
-        if lacks_operators or self._frameworks.is_helper_process():
-            self._close_warm_up()
-        self._open_warm_up()
-        self._work_began_ns = time.perf_counter_ns()
-
-    def _mark(self, source: Source, end: bool, begin: bool, label: Label) -> None:
-        """It runs in every step of the job, so it does little unless something is to be recorded."""
-        clock, shutter = self.clock, self.shutter
-        if source is not clock.source:
-            if source < clock.source:
-                return
-            self._change_source(source)
-        now_ns = time.perf_counter_ns()
-        if end:
-            self._end_step(now_ns)
-            if not begin and shutter.window is not None:
-                self._leave_no_window_on_a_worker()
-        if begin and not self.guard.is_closed:
-            if shutter.window is not None or self.agenda.has_business(clock.finished):
-                self._follow_plan(label)
-            clock.open = OpenStep(max(now_ns, shutter.ready_ns), label, threading.get_ident())
-
-    def _change_source(self, source: Source) -> None:
-        """The steps counted so far were not steps after all, so the request starts over."""
-        if self._frameworks.is_helper_process() and self.shutter.window is None:
-            self.shutter.enter(State.STOPPED)
-            return
-        shutter, standing, is_block = self.shutter, self.agenda.standing, self._request.is_whole_block
-        self.clock.restart(source)
-        self.store.log.restart()
-        self.store.is_stale = True
-        if self.slow_watch is not None:
-            self.slow_watch.restart()
-        had_given_up = not standing.missing(())
-        self.agenda.restart(source)
-        for entry in self.store.manifest.windows:
-            entry.warm_up = entry.warm_up or (entry.trigger == "start" and not is_block)
-        window = shutter.window
-        if window is not None:
-            window.record.steps.clear()
-        starts_over = standing.ended_by is None and not is_block and self.agenda.order is None
-        if is_block and had_given_up:
-            standing.give_up(None)
-        elif starts_over and self.state in (State.RECORDING, State.STANDBY):
-            shutter.enter(State.WARM_UP if window else State.WAITING)
-        self._frameworks.follow(source, self.state)
-        if source.marks_updates:
-            opened_ns = window.record.start_ns if window else self._work_began_ns or time.perf_counter_ns()
-            after_set_up = self._work_began_ns if not is_block else None
-            self.clock.open = OpenStep(max(opened_ns, after_set_up or 0), UNLABELLED, threading.get_ident())
-            if standing.request.skip > _WARM_UP_STEPS:
-                self._open_warm_up()
-            if self.state is State.WARM_UP and standing.request.skip == 0:
-                shutter.enter(State.RECORDING)
-        elif standing.request.skip > 0:
-            self._open_warm_up()
-
-    def _follow_plan(self, label: Label) -> None:
-        shutter, number = self.shutter, self.clock.finished
-        plan = self.agenda.plan
-        wanted = plan.wants(number, label)
-        if shutter.window is not None:
-            if self.state is State.WARM_UP:
-                if wanted:
-                    self._close_warm_up()
-            elif shutter.window.plan is not plan or not (wanted or self._waits_for_more(plan)):
-                shutter.close_soon("steps")
-            else:
-                shutter.skip(not wanted)
-                shutter.close_if_long_paused()
-            self._retire()
-        if wanted and shutter.window is None and not self.guard.is_closed and not shutter.open(plan):
-            self._opens_on = threading.get_ident() if shutter.is_blind else None
-        shutter.stage = label.stage if wanted else shutter.stage
-
-    def _waits_for_more(self, plan: Plan) -> bool:
-        """A server's stages interleave, so its window stays open, paused, for those that are yet to come."""
-        return plan.is_serving and bool(plan.missing(self.agenda.stages))
-
-    def _end_step(self, now_ns: int) -> None:
-        opened, window, agenda = self.clock.open, self.shutter.window, self.agenda
-        if opened is None:
-            return
-        step, recorded = self.clock.end(opened, now_ns), False
-        if window is not None and window.owner != opened.thread:
-            window.note("other-thread-missed", "some steps ran on it")
-        elif window is not None and "steps" not in window.context.due:
-            recorded = window.add_step(step)
-        self.store.log.add(step, recorded=recorded)
-        if window is not None or agenda.order is not None or not agenda.standing.is_spent:
-            self._count(opened.label, recorded)
-        if self.slow_watch is not None and (
-            slow := self.slow_watch.step_ended(opened, step, window is not None)
-        ):
-            agenda.step_was_slow(slow)
-
-    def _count(self, label: Label, recorded: bool) -> None:
-        window, agenda = self.shutter.window, self.agenda
-        counts_for = (
-            window.plan if window is not None and recorded and self.state is State.RECORDING else None
-        )
-        agenda.standing.count(label, recorded=counts_for is agenda.standing)
-        if agenda.order is not None:
-            agenda.order.count(label, recorded=counts_for is agenda.order)
-        if window is not None:
-            self._close_if_complete(label)
-        self._retire()
-
-    def _close_if_complete(self, label: Label) -> None:
-        window = self.shutter.window
-        assert window is not None
-        plan, count = window.plan, len(window.record.steps)
-        if self.state is State.WARM_UP:
-            # Where the skip allows, one step runs unrecorded, to recover from saving this window.
-            if self.clock.finished >= min(_WARM_UP_STEPS, plan.request.skip - 1):
-                self.shutter.close_soon("steps")
-            return
-        if plan.request.flexible and window.budget_used()[0] * (count + 1) > max(count, 1):
-            plan.give_up(label.stage)
-        is_over = not plan.missing(self.agenda.stages)
-        if is_over or not (plan.is_serving or plan.wants(self.clock.finished, label)):
-            self.shutter.close_soon("steps")
-
-    def _leave_no_window_on_a_worker(self) -> None:
-        """Only its own thread can close a window, and a server's worker may now wait for good."""
-        window = self.shutter.window
-        if window is not None and self.state is State.RECORDING and not on_main_thread():
-            plan = window.plan
-            is_block = plan.trigger == "start" and plan.request.is_whole_block
-            if window.is_on_this_thread and not is_block and (plan.is_serving or plan.capture):
-                self.shutter.close_soon("thread")
-                self._retire()
-
-    def _retire(self) -> None:
-        if self.agenda.order is not None:
-            window = self.shutter.window
-            self.agenda.retire(window.plan if window else None)
+        self._warm_up.close()
+        self._warm_up.open()
 
     def _attend(self) -> None:
         shutter = self.shutter
         reason = shutter.close_if_due()
         if reason == "renew":
-            self._open_warm_up()
+            self._warm_up.open()
         elif reason == "pause" and shutter.is_blind:
-            self._opens_on = threading.get_ident()
-        self._retire()
-        if self._opens_on == threading.get_ident() and not shutter.is_blind:
+            self.shutter.opens_on = threading.get_ident()
+        self.stepper.retire()
+        if self.shutter.opens_on == threading.get_ident() and not shutter.is_blind:
             self._open_between_marks()
 
     def _open_between_marks(self) -> None:
@@ -365,9 +220,9 @@ class Recorder:
             or shutter.window is not None
             or not plan.wants(self.clock.finished, step.label if step else UNLABELLED)
         ):
-            self._opens_on = None
+            self.shutter.opens_on = None
         elif window := shutter.open(plan):
-            self._opens_on = None
+            self.shutter.opens_on = None
             if (
                 step is not None
                 and 0 < shutter.paused_at_ns <= step.start_ns
@@ -386,7 +241,7 @@ class Recorder:
             is_late = order.began_at is None and time.monotonic() > order.made_at + _STEP_GRACE_SECONDS
             if order.request.seconds is not None and is_late and order.ended_by is None:
                 self._begin_without_a_step(order)
-            self._retire()
+            self.stepper.retire()
         if self.store.is_stale and (self.store.is_written or self.clock.finished or self._is_a_rank()):
             shutter.save_manifest()
 
@@ -397,23 +252,9 @@ class Recorder:
     def _begin_without_a_step(self, order: Plan) -> None:
         main = threading.main_thread().ident
         if self.clock.open is None or self.clock.open.thread == main:
-            order.first_step, self._opens_on = 0, main
+            order.first_step, self.shutter.opens_on = 0, main
             self.shutter.close_soon("steps")
             self.shutter.watchdog.nudge(wake=True)
-
-    def _open_warm_up(self) -> None:
-        # Not on a passing thread: if that then idled, the window could never be closed.
-        if (
-            self.state is State.WAITING
-            and self.clock.finished == 0
-            and self.agenda.standing.ended_by is None
-            and threading.get_ident() == self._home_thread
-        ):
-            self.shutter.open(self.agenda.standing, State.WARM_UP)
-
-    def _close_warm_up(self) -> None:
-        if self.state is State.WARM_UP:
-            self.shutter.close_soon("renew" if self.clock.source is Source.NONE else "steps")
 
     def _close_for_swap(self) -> None:
         if self.shutter.window is not None and self.shutter.window.has("torch"):
@@ -423,9 +264,9 @@ class Recorder:
     def _close_own_window(self, reason: str) -> None:
         if self.shutter.window is not None and self.shutter.window.is_on_this_thread:
             self.shutter.close(reason)
-            self._retire()
+            self.stepper.retire()
 
     def _end_with_thread(self) -> None:
         if self.clock.source is Source.MODULE:
-            self._end_step(time.perf_counter_ns())
+            self.stepper.end_step(time.perf_counter_ns())
         self._close_own_window("end")

@@ -67,7 +67,7 @@ class Session:
         recorder, request = self.recorder, self._request
         self._attached.follow(source)
         if state is State.STOPPED:
-            for helper in (self._attached, self._control, recorder.slow_watch):
+            for helper in (self._attached, self._control, recorder.stepper.slow_watch):
                 if helper is not None:
                     helper.remove()
             atexit.unregister(self.stop)
@@ -75,8 +75,8 @@ class Session:
                 Session.current = None
         elif source:
             self._listen()
-            if request.on_slow is not None and recorder.slow_watch is None:
-                recorder.slow_watch = SlowWatch(
+            if request.on_slow is not None and recorder.stepper.slow_watch is None:
+                recorder.stepper.slow_watch = SlowWatch(
                     request.on_slow, recorder.clock, recorder.store, self._working_folder
                 )
             if request.xla_port is not None:

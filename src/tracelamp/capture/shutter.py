@@ -88,6 +88,7 @@ class Shutter:
         self.paused_at_ns = 0
         self.ready_ns = 0  # When it last finished work of its own, which is no part of any step.
         self.stage: str | None = None
+        self.opens_on: int | None = None  # The thread that opens the next window without waiting for a step.
         self.watchdog = Watchdog(self._poll, events.attend, events.terminated)
         self._store, self._clock, self._frameworks, self._guard = store, clock, frameworks, guard
         self._attend: Callable[[], None] = events.attend
@@ -281,14 +282,11 @@ class Shutter:
             self.watchdog.nudge(wake=wake)
 
     def _is_idling(self, window: Window) -> bool:
-        last, is_block = (
-            self._clock.last,
-            window.plan.trigger == "start" and window.plan.request.is_whole_block,
-        )
+        last = self._clock.last
         return (
             self._clock.open is None
             and last is not None
-            and not is_block
+            and not window.plan.is_the_whole_block
             and not window.context.warm_up
             and time.perf_counter_ns() - max(last.end_ns, self.ready_ns) > _IDLE_AFTER_NS
         )

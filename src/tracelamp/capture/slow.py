@@ -28,12 +28,10 @@ _LINES_KEPT = 5
 
 class SlowWatch:
     def __init__(self, multiple: float, clock: StepClock, store: Store, working_folder: str) -> None:
-        self._multiple, self._clock, self._store, self._working_folder = (
-            multiple,
-            clock,
-            store,
-            working_folder,
-        )
+        self._multiple = multiple
+        self._clock = clock
+        self._store = store
+        self._working_folder = working_folder
         self._recent: dict[str | None, list[int]] = {}
         self._usual_ns: dict[str | None, int] = {}
         self._samples: tuple[OpenStep | None, Counter[stacks.Sample]] = (None, Counter())

@@ -33,10 +33,8 @@ class StepLog:
 
     def add(self, step: StepRecord, *, recorded: bool) -> None:
         time_ns, wait_ns, self.data_wait_ns = step.end_ns - step.start_ns, self.data_wait_ns, 0
-        stage, level = (
-            _NO_STAGE if step.stage is None else self._number(step.stage),
-            self._made // RECORDS_A_LEVEL,
-        )
+        stage = _NO_STAGE if step.stage is None else self._number(step.stage)
+        level = self._made // RECORDS_A_LEVEL
         sums = self._sums.get(stage)
         if sums is not None and sums[_RECORDED] != recorded:
             self._emit(self._sums.pop(stage))

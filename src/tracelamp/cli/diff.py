@@ -40,10 +40,8 @@ def diff(
 
     if markdown and as_json:
         raise UsageError("Give --json or --markdown, not both.")
-    keys, most = (
-        None if by is None else parse_keys(by),
-        None if fail_over is None else compare.parse_limit(fail_over),
-    )
+    keys = None if by is None else parse_keys(by)
+    most = None if fail_over is None else compare.parse_limit(fail_over)
     old, new = (options.read([path], rank, step, stage, scheduler) for path in (before, after))
     chosen = compare.common_metric(old, new, metric)
     found = compare.compare(

@@ -16,6 +16,7 @@ from tracelamp.cli import options
 from tracelamp.cli.report import TERMINAL_ROWS
 from tracelamp.common import runfolder
 from tracelamp.common.errors import OutputError, UsageError
+from tracelamp.common.processes import is_alive
 
 if TYPE_CHECKING:
     from tracelamp.analysis.view import View
@@ -52,7 +53,6 @@ def _is_one_of_many_launchers() -> bool:
 
 
 def new_run_folder(chosen: Path | None, program: str) -> Path:
-    from tracelamp.remote.peers import is_alive
 
     try:
         if chosen is None:

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import sys
 import time
 from contextlib import suppress
@@ -11,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracelamp.cli import options, recording
+from tracelamp.cli.program import command_for
 from tracelamp.cli.recording import quoted
 from tracelamp.common import runfolder
 from tracelamp.common.errors import UsageError
+from tracelamp.common.extras import needs_extra
 
 if TYPE_CHECKING:
     from tracelamp.web.listener import Listener
@@ -96,7 +97,7 @@ def run(
         max_mb=max_mb,
         xla_port=xla_port,
     )
-    command = _command(program, module)
+    command = command_for(program, module)
     listener = None if http is None else _listener(http, http_token)
     folder = recording.new_run_folder(output, program[0])
     boot = str(Path(__file__).parent.parent / "capture" / "boot")
@@ -138,31 +139,8 @@ def _listener(address: str, token: str | None) -> "Listener":
     try:
         from tracelamp.web.listener import Listener
     except ImportError as error:
-        raise UsageError(
-            "--http needs the serve extra. Install it with: pip install starlette uvicorn"
-        ) from error
+        raise UsageError(needs_extra("--http", "serve")) from error
     return Listener(address, token)
-
-
-def _command(program: list[str], module: bool) -> list[str]:
-    if module:
-        return [sys.executable, "-m", *program]
-    first = program[0]
-    after_dashes = sys.argv[-len(program) - 1 :][:1] == ["--"]
-    is_script = first == "-" or (Path(first).exists() and not first.endswith(".sh"))
-    if shutil.which(first) and (after_dashes or not is_script or not _may_be_python(Path(first))):
-        return program
-    if is_script:
-        return [sys.executable, *program]
-    raise UsageError(
-        f"There is no script or command {first!r} that can be run. Check the name and its permissions."
-    )
-
-
-def _may_be_python(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return path.suffix == ".py" or b"python" in file.readline(200)
-    return False
 
 
 class _Announcer:

@@ -11,6 +11,7 @@ from typing import Any
 from tracelamp._version import __version__
 from tracelamp.common import workers
 from tracelamp.common.errors import InputError, TracelampError, UsageError
+from tracelamp.common.extras import needs_extra
 from tracelamp.loading.local import Paths
 from tracelamp.loading.reduce import Outcome, reduce
 from tracelamp.loading.sources import Found, Source, discover, is_url
@@ -81,9 +82,7 @@ class ClusterReader:
         try:
             from distributed import Client
         except ImportError as error:
-            raise UsageError(
-                "--scheduler needs the cluster extra. Install it with: pip install distributed fsspec"
-            ) from error
+            raise UsageError(needs_extra("--scheduler", "cluster")) from error
         where = {"scheduler_file" if self._address.endswith(".json") else "address": self._address}
         if "scheduler_file" in where and not Path(self._address).exists():
             raise UsageError(

@@ -11,7 +11,8 @@ from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.common.text import encodable
 from tracelamp.loading import companions, ranks
 from tracelamp.loading.local import LocalReader, Paths, Reader
-from tracelamp.loading.sources import Found, OwnProcess, Source
+from tracelamp.loading.own import OwnProcess, working_processes
+from tracelamp.loading.sources import Found, Source
 from tracelamp.model.history import History
 from tracelamp.model.owned import Owned, Recording
 from tracelamp.model.selection import Selection
@@ -37,7 +38,7 @@ def load(
     is_many = scheduler is not None or len(reading.found.sources) >= _SUMMARIES_FROM_SOURCES
     reading.read_all((selection or Selection()) if is_many else None, progress)
     found, own = reading.found, reading.own
-    working, findings = _working_processes(found.processes, own)
+    working, findings = working_processes(found.processes, own)
     findings += [finding for process in working for finding in process.findings()]
     parts, apart = companions.set_apart(reading.foreign + [part for at in working for part in own[at.folder]])
     if not parts and not any(len(process.log) for process in working):
@@ -135,36 +136,6 @@ def _add_whole_runs(recording: Recording, processes: list[OwnProcess], promised:
                 History(rank, process.log, manifest.stages, manifest.windows, manifest.slow_steps)
             )
     recording.histories.sort(key=lambda history: history.rank)
-
-
-def _working_processes(
-    processes: list[OwnProcess], parts: dict[Path, list[Owned]]
-) -> tuple[list[OwnProcess], list[Finding]]:
-    """Launchers and helpers are Python processes too, but they are not ranks."""
-
-    def standing(process: OwnProcess) -> int:
-        manifest = process.manifest
-        has_ops = any(part.digest.has_ops for part in parts[process.folder])
-        has_steps = manifest.steps_seen or manifest.state == "recording" or len(process.log)
-        if (has_steps and manifest.step_source != "module") or (
-            manifest.rank is not None and (has_ops or has_steps)
-        ):
-            return 3
-        if has_steps:  # Preprocessing workers call modules too.
-            return 2
-        return int(has_ops)
-
-    standings = [standing(process) for process in processes]
-    best_in_run: dict[Path, int] = {}
-    for process, level in zip(processes, standings, strict=True):
-        best_in_run[process.folder.parent] = max(level, best_in_run.get(process.folder.parent, 0))
-    working, findings = [], []
-    for process, level in zip(processes, standings, strict=True):
-        if level == best_in_run[process.folder.parent]:
-            working.append(process)
-        elif level:
-            findings.append(Finding("process-left-out", 1, encodable(process.folder.name)))
-    return working, findings
 
 
 def _nothing_read(

@@ -6,14 +6,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
 
-from tracelamp.common import workers
+from tracelamp.common import limits, workers
 from tracelamp.loading.reduce import Outcome, reduce
 from tracelamp.loading.sources import Found, Source, discover
 from tracelamp.model.selection import Selection
 
 _POOL_FROM_SOURCES = 4
 _POOL_FROM_BYTES = 16 << 20
-_USUAL_EXPANSION = 12
 _WORKER_BYTES = 100 << 20
 
 Paths = Sequence[str | os.PathLike[str]]
@@ -48,7 +47,7 @@ class LocalReader:
 
 def _pool_size(sources: list[Source]) -> int:
     """Reading takes a little less memory than the trace has bytes."""
-    sizes = [source.size * (_USUAL_EXPANSION if source.is_packed else 1) for source in sources]
+    sizes = [source.size * (limits.USUAL_EXPANSION if source.is_packed else 1) for source in sources]
     if len(sources) < _POOL_FROM_SOURCES or (sum(sizes) < _POOL_FROM_BYTES and not sources[0].urls):
         return 0
     return min(workers.cores(), len(sources), _free_memory() // 2 // (_WORKER_BYTES + max(sizes)))

@@ -3,9 +3,6 @@
 import glob
 import os
 import re
-import socket
-import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,95 +10,15 @@ from pathlib import Path
 
 from tracelamp.common import runfolder
 from tracelamp.common.errors import InputError
-from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import Manifest
-from tracelamp.common.text import duration, plural
-from tracelamp.model.arrays import Array, none
+from tracelamp.loading.own import OwnProcess
 from tracelamp.model.trace import Process
-from tracelamp.readers.records import findings_from, read_record, read_step_log
+from tracelamp.readers.records import read_record, read_step_log
 
 _MERGED = re.compile(r"merged-(.+?)(?:-EXTEND|-DECODE)?\.trace\.json\.gz")
 _URL = re.compile(r"[a-z][a-z0-9+]+://")
 _PACKED = (".gz", ".zst")
 _LOG_RECORDS_IN_ALL = 2_000_000
-_SILENT_AFTER_SECONDS = 60
-_OPEN_STATES = ("warm-up", "recording")
-
-
-@dataclass
-class OwnProcess:
-    """One process's folder in a run of ours."""
-
-    folder: Path
-    manifest: Manifest
-    with_its_run: bool  # Found in its run folder, so the run's other ranks should be too.
-    log: Array = field(default_factory=lambda: none(0))
-
-    @property
-    def identity(self) -> Process:
-        manifest = self.manifest
-        return Process(
-            manifest.host, str(manifest.pid), manifest.rank, manifest.world_size, True, manifest.processor
-        )
-
-    @property
-    def is_running(self) -> bool:
-        if self.manifest.state == "stopped":
-            return False
-        if self.manifest.host != socket.gethostname() or os.name == "nt":
-            return self._logs_steps()
-        try:
-            os.kill(self.manifest.pid, 0)
-        except (ProcessLookupError, OverflowError):
-            return False
-        except PermissionError:
-            pass
-        return True
-
-    def _logs_steps(self) -> bool:
-        """Lately, by its log's own time, which a copy of the folder would not have."""
-        try:
-            status = (self.folder / runfolder.STEP_LOG).stat()
-            written = status.st_mtime - (self.folder / runfolder.MANIFEST).stat().st_mtime
-        except OSError:
-            return False
-        return written > 1 and time.time() - status.st_mtime < _SILENT_AFTER_SECONDS
-
-    @property
-    def is_in_standby(self) -> bool:
-        """It has no window because none was asked of it."""
-        manifest = self.manifest
-        was_asked = not manifest.request.get("standby") and manifest.state != "standby"
-        return not (was_asked or manifest.windows or manifest.state in _OPEN_STATES)
-
-    def findings(self) -> list[Finding]:
-        manifest = self.manifest
-        found = findings_from(manifest.findings)
-        again = {name: at.later_times for name, at in manifest.compilations.items() if at.later_times}
-        if again:
-            detail = some_of(f"{name} \u00d7{times}" for name, times in Counter(again).most_common())
-            found.append(Finding("recompiled", sum(again.values()), detail))
-        if manifest.slow_steps:
-            worst = manifest.slow_steps[0]
-            detail = f"step {worst.step} took {duration(worst.duration_ns)}"
-            where = f", at {worst.lines[0].line}" if worst.lines else ""
-            found.append(Finding("slow-step", manifest.slow_step_count, detail + where))
-        if self.is_in_standby:
-            found.append(Finding("no-window"))
-        if self.is_running:
-            return [*found, Finding("job-running")] if manifest.state != "standby" else found
-        if manifest.state in _OPEN_STATES:
-            found.append(Finding("window-lost", 1, f"process {manifest.pid} died while recording"))
-        first = [entry for entry in manifest.windows if entry.trigger == "start" and not entry.warm_up]
-        recorded = sum(len(entry.steps) for entry in first)
-        asked, skip = manifest.request.get("steps"), manifest.request.get("skip")
-        if manifest.steps_seen and manifest.windows and all(entry.warm_up for entry in manifest.windows):
-            found.append(
-                Finding("warm-up-only", 1, f"{plural(manifest.steps_seen, 'step')} seen, {skip} to skip")
-            )
-        elif asked and 0 < recorded < asked and first[-1].ended_by not in ("steps", "budget"):
-            found.append(Finding("fewer-steps", 1, f"{recorded} of {asked}"))
-        return found
 
 
 @dataclass
@@ -114,9 +31,8 @@ class Source:
     size: int = 0
     is_packed: bool = False
     urls: list[str] = field(default_factory=list)  # Of its files, where they are not on this machine.
-    workers: list[str] = field(
-        default_factory=list
-    )  # Those of a cluster that have it on a disk of their own.
+    # Those of a cluster that have it on a disk of their own.
+    workers: list[str] = field(default_factory=list)
 
     def files(self) -> list[Path]:
         return sorted(self.path.glob("[!.]*")) if self.process else [self.path]
@@ -184,10 +100,8 @@ def _discover_here(paths: Sequence[str | os.PathLike[str]]) -> Found:
     for source in found.sources:
         with suppress(OSError):
             files = source.files()
-            source.size, source.is_packed = (
-                sum(file.stat().st_size for file in files),
-                any(at.suffix in _PACKED for at in files),
-            )
+            source.size = sum(file.stat().st_size for file in files)
+            source.is_packed = any(at.suffix in _PACKED for at in files)
     for process in found.processes:
         process.log = read_step_log(process.folder, _LOG_RECORDS_IN_ALL // len(found.processes))
     return found

@@ -33,17 +33,10 @@ def discover(url: str, search: Callable[[Path], Found]) -> Found:
         if not sizes:
             raise InputError(f"{url!r} matches no file or folder. Check the address.")
         records = [name for name in sizes if name.endswith(_RECORDS)]
-        fetched = (
-            dict(
-                zip(
-                    records,
-                    system.cat_ranges(records, [0] * len(records), [sizes[at] for at in records]),
-                    strict=True,
-                )
-            )
-            if records
-            else {}
+        contents = (
+            system.cat_ranges(records, [0] * len(records), [sizes[at] for at in records]) if records else []
         )
+        fetched = dict(zip(records, contents, strict=True))
         local = {Path(scratch, name.lstrip("/")): name for name in sizes}
         for mirror, name in local.items():
             mirror.parent.mkdir(parents=True, exist_ok=True)
@@ -51,10 +44,8 @@ def discover(url: str, search: Callable[[Path], Found]) -> Found:
         found = search(Path(scratch))
         for source in found.sources:
             names = [local[file] for file in source.files()]
-            source.urls, source.size = (
-                [system.unstrip_protocol(name) for name in names],
-                sum(map(sizes.__getitem__, names)),
-            )
+            source.urls = [system.unstrip_protocol(name) for name in names]
+            source.size = sum(map(sizes.__getitem__, names))
             source.named = list(sizes) == [path]
 
         def shown(mirror: Path) -> Path:

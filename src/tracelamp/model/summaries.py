@@ -25,10 +25,8 @@ def device_time(part: Owned, selection: Selection) -> DeviceTime:
     device = Interner[str | None]().numbers(track.device for track in trace.tracks)[spans.track[rows]]
     for number in np.flatnonzero(np.bincount(device, minlength=1)).tolist():
         start, duration = spans.start[rows[device == number]], spans.duration[rows[device == number]]
-        busy, span = (
-            Cover.of(start, start + duration),
-            Cover.of_pairs([(start.min(), (start + duration).max())]),
-        )
+        busy = Cover.of(start, start + duration)
+        span = Cover.of_pairs([(start.min(), (start + duration).max())])
         total.events += len(start)
         total.sum_ns += int(duration.sum())
         total.busy_ns += busy.total_ns

@@ -73,7 +73,8 @@ def _parse(key: str) -> Cost | None:
         if op in _FIRST_MATRIX:
             family, (flops, tensors) = "matmul", _matmul(*dims[_FIRST_MATRIX[op] :][:2])
         elif op in _CONVOLUTIONS:
-            family, (flops, tensors) = "convolution", _convolution(op, dims, values)
+            count = _convolution_backward if op.endswith("backward") else _convolution
+            family, (flops, tensors) = "convolution", count(dims, values)
         else:
             family, (flops, tensors) = "attention", _attention(op, dims, values)
         written = types[_FIRST_MATRIX.get(op, 0)] if types else ""
@@ -95,35 +96,29 @@ def _matmul(left: Shape, right: Shape) -> tuple[float, list[Shape]]:
     return 2 * prod(left) * right[-1], [left, right, [*left[:-1], right[-1]]]
 
 
-def _convolution(op: str, dims: list[Shape], values: list[str]) -> tuple[float, list[Shape]]:
-    if op.endswith("backward"):
-        output, given, weight = dims[:3]
-        _whole(output, given, weight)
-        is_transposed, passes = (
-            values[7:8] == ["True"],
-            values[10].lower().count("true", 0, 13) if values else 2,
-        )
-        return 2 * passes * _positions(given if is_transposed else output) * prod(weight), [
-            given,
-            weight,
-            output,
-        ] * passes
+def _convolution(dims: list[Shape], values: list[str]) -> tuple[float, list[Shape]]:
     given, weight = dims[:2]
     stride, padding, dilation = (json.loads(value) for value in values[3:6])
     _whole(given, weight, stride, padding, dilation)
     edges = list(zip(given[2:], weight[2:], stride * 3, padding * 3, dilation * 3, strict=False))
-    if values[6] == "True":
+    if values[6] == "True":  # Transposed.
         sizes = [
             (size - 1) * step - 2 * pad + gap * (kernel - 1) + 1 for size, kernel, step, pad, gap in edges
         ]
-        return 2 * _positions(given) * prod(weight), [
-            given,
-            weight,
-            [given[0], weight[1] * int(values[8]), *sizes],
-        ]
+        output = [given[0], weight[1] * int(values[8]), *sizes]
+        return 2 * _positions(given) * prod(weight), [given, weight, output]
     sizes = [(size + 2 * pad - gap * (kernel - 1) - 1) // step + 1 for size, kernel, step, pad, gap in edges]
     output = [given[0], weight[0], *sizes]
     return 2 * _positions(output) * prod(weight), [given, weight, output]
+
+
+def _convolution_backward(dims: list[Shape], values: list[str]) -> tuple[float, list[Shape]]:
+    output, given, weight = dims[:3]
+    _whole(output, given, weight)
+    is_transposed = values[7:8] == ["True"]
+    passes = values[10].lower().count("true", 0, 13) if values else 2  # The mask's input and weight.
+    flops = 2 * passes * _positions(given if is_transposed else output) * prod(weight)
+    return flops, [given, weight, output] * passes
 
 
 def _positions(shape: Shape) -> int:

@@ -44,18 +44,14 @@ def read_step_log(folder: Path, most_records: int = 2**62) -> Array:
     log = np.frombuffer(data, kind, len(data) // kind.itemsize)
     log = log[log["count"] > 0]
     log = log[np.argsort(log["step"], kind="stable")]
-    return (
-        _thinned(log, max(most_records, _LEAST_RECORDS))
-        if len(log) > max(most_records, _LEAST_RECORDS)
-        else log
-    )
+    most = max(most_records, _LEAST_RECORDS)
+    return _thinned(log, most) if len(log) > most else log
 
 
 def _thinned(log: Array, most: int) -> Array:
     """Sums neighbours of one stage, as the log itself does in a long run. Recorded steps stay apart from the rest."""
-    stretch = np.cumsum(np.append(0, np.diff(log["recorded"]) != 0)) * most + np.arange(
-        len(log)
-    ) * most // len(log)
+    changes = np.cumsum(np.append(0, np.diff(log["recorded"]) != 0))
+    stretch = changes * most + np.arange(len(log)) * most // len(log)
     groups, samples = group(stretch, log["stage"])
     thin = log[samples].copy()
     for name in ("count", "time_ns", "data_wait_ns"):

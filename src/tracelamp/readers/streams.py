@@ -13,7 +13,6 @@ _BLOCK = 1 << 20
 _GZIP_INPUT = 1 << 15  # Damage loses the output of one piece of input, so the pieces are small.
 _HEAD = 4096
 _GZIP, _ZSTD, _ZSTD_SKIPPABLE = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x2a\x4d\x18"
-_USUAL_EXPANSION = 12
 _MOST_LAYERS = 2
 
 Progress = Callable[[int], None]
@@ -51,7 +50,7 @@ class Stream:
             blocks = chain([next(blocks)[3:]], blocks)
         self.head, blocks = _peek(blocks)
         self.blocks = self._within_limits(blocks)
-        self.likely_size = path.stat().st_size * (_USUAL_EXPANSION if self.is_compressed else 1)
+        self.likely_size = path.stat().st_size * (limits.USUAL_EXPANSION if self.is_compressed else 1)
         if not self.is_compressed:
             limits.check_size(self.likely_size, self.likely_size)
 

@@ -162,10 +162,8 @@ def _add_lines(
         end = min(end, int(time[-1]))
     first = max(int(np.searchsorted(time, start, "right")) - 1, 0)
     last = int(np.searchsorted(time, end))
-    time, stack = (
-        np.append(np.maximum(time[first:last], start), end),
-        np.append(stack[first:last], np.int32(NONE)),
-    )
+    time = np.append(np.maximum(time[first:last], start), end)
+    stack = np.append(stack[first:last], np.int32(NONE))
     draft.timelines[track] = Timeline(time, stack)
     draft.lines = "exact" if entry.exact else "def"
     for code in entry.codes:

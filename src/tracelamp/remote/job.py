@@ -9,17 +9,9 @@ from pathlib import Path
 
 from tracelamp.common import runfolder
 from tracelamp.common.errors import TracelampError, UsageError
+from tracelamp.common.processes import is_alive, lineage
 from tracelamp.common.sockets import Message
-from tracelamp.remote.peers import (
-    ANSWER_SECONDS,
-    FolderPeer,
-    GoneError,
-    Peer,
-    SilentError,
-    is_alive,
-    lineage,
-    local_peers,
-)
+from tracelamp.remote.peers import ANSWER_SECONDS, FolderPeer, GoneError, Peer, SilentError, local_peers
 
 MOST_AT_ONCE = 256
 

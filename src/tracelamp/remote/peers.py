@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tracelamp.common import runfolder, sockets
 from tracelamp.common.errors import TracelampError
+from tracelamp.common.processes import is_alive, proc_status
 from tracelamp.common.sockets import Message
 
 ANSWER_SECONDS = 3.0
@@ -61,7 +62,7 @@ class SocketPeer:
         notes = self.path.with_suffix(sockets.NOTES_SUFFIX)
         with suppress(OSError, ValueError):
             # Without a handler the signal would kill.
-            if int(_proc_status(self.pid).get("SigCgt", "0"), 16) >> (sockets.DUMP_SIGNAL - 1) & 1:
+            if int(proc_status(self.pid).get("SigCgt", "0"), 16) >> (sockets.DUMP_SIGNAL - 1) & 1:
                 size = known = notes.stat().st_size
                 os.kill(self.pid, sockets.DUMP_SIGNAL)
                 deadline = time.monotonic() + _DUMP_SECONDS
@@ -129,29 +130,3 @@ def local_peers() -> Iterator[SocketPeer]:
             path.with_suffix(sockets.NOTES_SUFFIX).open("rb") as notes,
         ):
             yield SocketPeer(path, Path(json.loads(notes.readline())))
-
-
-def is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, OverflowError):
-        return False
-    except PermissionError:
-        pass
-    return not _proc_status(pid).get("State", "").startswith("Z")
-
-
-def _proc_status(pid: int) -> dict[str, str]:
-    try:
-        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
-    except OSError:
-        return {}
-    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-
-
-def lineage(pid: int) -> list[int]:
-    """A live process and its ancestors."""
-    found = [pid] if is_alive(pid) else []
-    while found and (parent := int(_proc_status(found[-1]).get("PPid", 0))) > 1:
-        found.append(parent)
-    return found

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracelamp.common.errors import NothingToShowError, TracelampError, UsageError
+from tracelamp.common.extras import needs_extra
 from tracelamp.common.runfolder import appearing_whole
 from tracelamp.model.protos import messages
 
@@ -54,9 +55,7 @@ def capture(addresses: list[Address], seconds: float, folder: Path) -> list[Trac
     try:
         import grpc  # noqa: F401
     except ImportError as error:
-        raise UsageError(
-            "Capturing from XLA needs the xla extra. Install it with: pip install grpcio"
-        ) from error
+        raise UsageError(needs_extra("Capturing from XLA", "xla")) from error
     with ThreadPoolExecutor(len(addresses)) as threads:
         outcomes = [
             threads.submit(_capture_one, address, seconds, folder.absolute()) for address in addresses

@@ -22,10 +22,8 @@ def verdict(diff: Diff) -> str:
             f"Cannot tell: there are no like steps to compare. The total {metric_name(diff.metric)} went {times} "
             f"({_percent(whole.share)}), but that also depends on how much each trace covers."
         )
-    counts, what = (
-        f"{diff.steps[0]} steps before, {diff.steps[1]} after",
-        "allocates" if diff.metric == "memory" else "takes",
-    )
+    counts = f"{diff.steps[0]} steps before, {diff.steps[1]} after"
+    what = "allocates" if diff.metric == "memory" else "takes"
     if whole.margin is None:
         return f"Too few steps to tell. A step {what} {times} ({_percent(whole.share)}; {counts})."
     net = f", net of {whole.drift - 1:+.1%} from the machine" if abs(whole.drift - 1) >= 0.001 else ""

@@ -97,13 +97,11 @@ class _Writer:
 
 class _PartWriter:
     def __init__(self, writer: _Writer, view: View, part: Owned, process: int, offset: int) -> None:
-        self._writer, self._view, self._part, self._process, self._offset = (
-            writer,
-            view,
-            part,
-            process,
-            offset,
-        )
+        self._writer = writer
+        self._view = view
+        self._part = part
+        self._process = process
+        self._offset = offset
         self._selected = view.admitted(part, part.spans.step)
         self._arguments: dict[tuple[int, int], list[Any]] = {}
         self._flows: dict[int, list[int]] = {}
@@ -128,10 +126,8 @@ class _PartWriter:
                     f"{track.name} Python" if track.python else track.name, on_track, may_nest=True
                 )
             else:
-                name, is_work = (
-                    f"device {track.device} {track.name}",
-                    is_device_work(trace.spans.kind[on_track]),
-                )
+                name = f"device {track.device} {track.name}"
+                is_work = is_device_work(trace.spans.kind[on_track])
                 self._write_spans(name, on_track[is_work], may_nest=False)
                 self._write_spans(f"{name} marks", on_track[~is_work], may_nest=True)
 
@@ -157,10 +153,8 @@ class _PartWriter:
             if at is None:
                 writer.event(time, type=_END, track=track)
             else:
-                name, categories = (
-                    writer.intern("names", named[at][2]),
-                    [writer.intern("categories", category)],
-                )
+                name = writer.intern("names", named[at][2])
+                categories = [writer.intern("categories", category)]
                 writer.event(time, type=_BEGIN, track=track, name=name, categories=categories)
 
     def _write_spans(self, title: str, rows: Array, *, may_nest: bool) -> None:

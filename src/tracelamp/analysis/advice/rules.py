@@ -87,9 +87,8 @@ def host_sync(job: Job) -> Found | None:
 def launch_bound(job: Job) -> Found | None:
     small = job.evidence("dispatch")
     lost, calls = job.unrecorded(job.time(small)), job.calls(small)
-    if (
-        not job.has_accelerator
-    ):  # A machine that slowed during the window makes the overhead look larger than it is.
+    if not job.has_accelerator:
+        # A machine that slowed during the window makes the overhead look larger than it is.
         lost = max(lost, job.time(small) / _MOST_SLOWED_BY_RECORDING)
     if calls < (50 if job.has_accelerator else 500) or not _matters(job, lost, 0.15, on_a_cpu=0.25):
         return None

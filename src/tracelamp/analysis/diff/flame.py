@@ -9,11 +9,9 @@ from tracelamp.model.owned import Metric
 
 def differential(before: View, after: View, metric: Metric) -> tuple[Flame, list[int]]:
     """Both are for one step, where both have steps."""
-    moves, tree, counts = (
-        Moves(before, after),
-        Tree(),
-        [sum(len(view.steps(part)) for part in view.parts) for view in (before, after)],
-    )
+    moves = Moves(before, after)
+    tree = Tree()
+    counts = [sum(len(view.steps(part)) for part in view.parts) for view in (before, after)]
     earlier: dict[int, int] = {}
     for view, count in zip((before, after), counts if all(counts) else (1, 1), strict=True):
         own, nodes = flame(view, metric), list[int]()

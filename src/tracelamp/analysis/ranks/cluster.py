@@ -100,17 +100,13 @@ def cluster(view: View) -> Cluster | None:
 
 
 def _times(view: View, parts: list[Owned], matched: Matched, offset: Array) -> list[CollectiveTime]:
-    start, length, collective = (
-        matched.start - offset[matched.part],
-        matched.end - matched.start,
-        matched.collective,
-    )
+    start = matched.start - offset[matched.part]
+    length = matched.end - matched.start
+    collective = matched.collective
     wait = np.minimum(quantile_by(collective, start, matched.count, 1)[collective] - start, length)
     size = np.array([kind.bytes for kind in matched.kinds], np.int64)[matched.kind]
-    size, members = (
-        quantile_by(collective, size, matched.count, 0.5)[collective],
-        np.bincount(collective)[collective],
-    )
+    size = quantile_by(collective, size, matched.count, 0.5)[collective]
+    members = np.bincount(collective)[collective]
     ops, op = np.unique([kind.op for kind in matched.kinds], return_inverse=True)
     chosen, shown = np.zeros(len(start), np.bool_), {id(part) for part in view.parts}
     for number, its in runs(matched.part):

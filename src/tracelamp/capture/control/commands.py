@@ -73,12 +73,9 @@ class Commands:
         }
 
     def _progress(self, plan: Plan) -> Message:
+        under_way = "recording" if plan.began_at else "armed"
         return {
-            "state": "done"
-            if self._recorder.agenda.order is not plan
-            else "recording"
-            if plan.began_at
-            else "armed",
+            "state": under_way if self._recorder.agenda.order is plan else "done",
             "recorded": {stage or "": count for stage, count in list(plan.recorded.items())},
             "ended_by": plan.ended_by,
             "windows": list(plan.windows),
@@ -109,7 +106,7 @@ class Commands:
         agenda, window, clock = recorder.agenda, recorder.shutter.window, recorder.clock
         if agenda.order is not None and agenda.order.capture:
             return {"refused": "capturing", "why": "another capture is under way"}
-        if window is not None and window.plan is agenda.standing and window.plan.request.is_whole_block:
+        if window is not None and window.plan.is_the_whole_block:
             return {"refused": "capturing", "why": "it is recording a whole tracelamp.profile() block"}
         if recorder.shutter.is_blind:
             return {"refused": "paused", "why": "its recording is paused"}

@@ -55,9 +55,8 @@ class ControlServer:
         if self._listener is not None:
             with suppress(OSError), self._listener:
                 if os.getpid() == self._pid:
-                    self._listener.shutdown(
-                        socket.SHUT_RDWR
-                    )  # Wakes the thread before its descriptor is reused.
+                    # Wakes the thread before its descriptor is reused.
+                    self._listener.shutdown(socket.SHUT_RDWR)
 
     def _listen(self, store: Store) -> None:
         path = sockets.socket_path(store.manifest.pid, store.manifest.started_ns)

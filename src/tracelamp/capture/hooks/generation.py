@@ -58,10 +58,8 @@ class GenerateHook(_StageHook):
         self.after(module.GenerationMixin, "_has_unfinished_sequences", self._turned)
 
     def _entered(self, model: Any, inputs: Any = None, *args: Any, **kwargs: Any) -> bool:
-        outer, self._local.is_followed = (
-            getattr(self._local, "is_followed", False),
-            self._followed.acquire(False),
-        )
+        outer = getattr(self._local, "is_followed", False)
+        self._local.is_followed = self._followed.acquire(False)
         if self._local.is_followed:
             self._turns = 0
             given = (inputs, kwargs.get("input_ids"), kwargs.get("inputs_embeds"))

@@ -135,64 +135,64 @@ class _Reader:
         }
 
     def _thunk(self, event: EventKind, stats: dict[str, object]) -> _Thunk:
-        annotation = str(stats.get("annotation", ""))
-        stats = {**dict(_ANNOTATED.findall(annotation)), **stats}
-        written = _HLO_TEXT.match(event.name)
-        name = written[1] if written else event.name
-        instruction = str(stats.get("hlo_op") or (name if written or "hlo_category" in stats else ""))
-        module = self._module(str(stats.get("hlo_module", "")), stats.get("program_id"))
-        if not instruction and not module and "fusion" in name:  # ROCm drops some kernels' annotations.
-            homes = [
-                (at, guess)
-                for at in self._stored
-                for guess in _fusion_names(name)
-                if guess in (self._program(at) or ())
-            ]
-            module, instruction = homes[0] if len(homes) == 1 else ("", "")
+        stats = {**dict(_ANNOTATED.findall(str(stats.get("annotation", "")))), **stats}
+        name, module, instruction = self._identify(event, stats)
         program = self._program(module)
-        if program and instruction.startswith("command_buffer"):
-            guesses = [guess for guess in _fusion_names(name) if guess in program]
-            self._hidden += not guesses
-            instruction = guesses[0] if guesses else instruction
-
         known = program if program and instruction in program else None
-        is_own_span = instruction == name
-        if is_own_span and (known.is_container(name) if known else _NUMBERED.sub("", name) in CONTAINERS):
+        if instruction == name and (
+            known.is_container(name) if known else _NUMBERED.sub("", name) in CONTAINERS
+        ):
             return _Thunk(self._draft.names[name], Kind.DEVICE_MARK, NONE, self.programs[module])
+
         origin = known.origin(instruction) if known else Origin("", ())
         if not origin.stack:
-            source = origins.places(str(stats.get("source_stack") or stats.get("source") or ""))
-            innermost = origins.places(str(stats.get("source", "")))
-            source = source[::-1] if innermost and source[:1] == innermost else source
-            names = (str(stats.get(key, "")) for key in ("name", "tf_op"))
-            stated = next(
-                (at for at in (*names, _tensorflow_op(annotation)) if "/" in at or ":" in at[:-1]), ""
-            )
-            origin = Origin(origin.op_name or stated, source)
+            stated = _stated_origin(stats)
+            origin = Origin(origin.op_name or stated.op_name, stated.stack)
         if instruction:
             self._without_lines[module] = self._without_lines.get(module, True) and not origin.stack
-        stack = NONE
-        # In our own windows, the call that ran a bare copy has a line.
-        if (instruction or origin.op_name) and not (
-            known and known.only_copies and self._origins.working_folder
-        ):
-            nameless = owned.COMPILER_INSERTED if not known or known.has_metadata else owned.NO_METADATA
-            stack = self._origins.stack(module, origin, nameless)
+        stack = self._stack(module, known, origin) if instruction or origin.op_name else NONE
         if known:
-            self._draft.fused_ops += [
-                FusedOp(
-                    origins.program_name(module),
-                    name,
-                    origins.split(part.op_name)[1],
-                    self._origins.line(part),
-                )
-                for part in known.contents(instruction)
-            ]
+            self._list_contents(name, module, known.contents(instruction))
+
         kind = Kind.MEMCPY if _COPY.match(name) else Kind.MEMSET if _FILL.match(name) else Kind.KERNEL
         op, category = origins.split(origin.op_name)[1] or name, str(stats.get("hlo_category", ""))
         key = costs.xla_key(op, category, stats.get("flops"), stats.get("bytes_accessed"))
         number, cost = self.programs[module] if instruction else NONE, self._draft.names[key] if key else NONE
         return _Thunk(self._draft.names[name], kind, stack, number, cost)
+
+    def _identify(self, event: EventKind, stats: dict[str, object]) -> tuple[str, str, str]:
+        """Its name, its program's key and its instruction. The last two are empty where nothing says."""
+        written = _HLO_TEXT.match(event.name)
+        name = written[1] if written else event.name
+        instruction = str(stats.get("hlo_op") or (name if written or "hlo_category" in stats else ""))
+        module = self._module(str(stats.get("hlo_module", "")), stats.get("program_id"))
+        if not instruction and not module and "fusion" in name:  # ROCm drops some kernels' annotations.
+            homes = [(at, guess) for at in self._stored for guess in self._fusions_named(name, at)]
+            module, instruction = homes[0] if len(homes) == 1 else ("", "")
+        if instruction.startswith("command_buffer") and self._program(module):
+            guesses = self._fusions_named(name, module)
+            self._hidden += not guesses
+            instruction = guesses[0] if guesses else instruction
+        return name, module, instruction
+
+    def _fusions_named(self, kernel: str, module: str) -> list[str]:
+        """A kernel is named for its fusion, with a dot turned into an underscore."""
+        plain = kernel.removesuffix(".kd")
+        guesses = dict.fromkeys([plain, re.sub(r"_(\d+)$", r".\1", plain)])
+        return [guess for guess in guesses if guess in (self._program(module) or ())]
+
+    def _stack(self, module: str, program: Program | None, origin: Origin) -> int:
+        if program and program.only_copies and self._origins.working_folder:
+            return NONE  # In our own windows, the call that ran a bare copy has a line.
+        nameless = owned.COMPILER_INSERTED if not program or program.has_metadata else owned.NO_METADATA
+        return self._origins.stack(module, origin, nameless)
+
+    def _list_contents(self, fusion: str, module: str, parts: list[Origin]) -> None:
+        program = origins.program_name(module)
+        self._draft.fused_ops += [
+            FusedOp(program, fusion, origins.split(part.op_name)[1], self._origins.line(part))
+            for part in parts
+        ]
 
     def _module(self, name: str, program_id: object) -> str:
         """Its key among the stored programs. Ids are unsigned, and sometimes arrive signed."""
@@ -226,10 +226,14 @@ class _Reader:
             self._draft.findings.append(Finding("command-buffers", self._hidden))
 
 
-def _fusion_names(kernel: str) -> list[str]:
-    """A kernel is named for its fusion, with a dot turned into an underscore."""
-    plain = kernel.removesuffix(".kd")
-    return list(dict.fromkeys([plain, re.sub(r"_(\d+)$", r".\1", plain)]))
+def _stated_origin(stats: dict[str, object]) -> Origin:
+    """From the event's own stats, for where its program is absent or has no lines."""
+    source = origins.places(str(stats.get("source_stack") or stats.get("source") or ""))
+    innermost = origins.places(str(stats.get("source", "")))
+    names = [str(stats.get(key, "")) for key in ("name", "tf_op")]
+    names.append(_tensorflow_op(str(stats.get("annotation", ""))))
+    op_name = next((name for name in names if "/" in name or ":" in name[:-1]), "")
+    return Origin(op_name, source[::-1] if innermost and source[:1] == innermost else source)
 
 
 def _tensorflow_op(annotation: str) -> str:

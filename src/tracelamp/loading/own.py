@@ -1,0 +1,121 @@
+"""The processes of our own run folders: what their manifests say went wrong, and which of them are ranks."""
+
+import os
+import socket
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracelamp.common import runfolder
+from tracelamp.common.findings import Finding, some_of
+from tracelamp.common.processes import is_alive
+from tracelamp.common.runfolder import Manifest
+from tracelamp.common.text import duration, encodable, plural
+from tracelamp.model.arrays import Array, none
+from tracelamp.model.owned import Owned
+from tracelamp.model.trace import Process
+from tracelamp.readers.records import findings_from
+
+_SILENT_AFTER_SECONDS = 60
+_OPEN_STATES = ("warm-up", "recording")
+
+
+@dataclass
+class OwnProcess:
+    """One process's folder in a run of ours."""
+
+    folder: Path
+    manifest: Manifest
+    with_its_run: bool  # Found in its run folder, so the run's other ranks should be too.
+    log: Array = field(default_factory=lambda: none(0))
+
+    @property
+    def identity(self) -> Process:
+        manifest = self.manifest
+        return Process(
+            manifest.host, str(manifest.pid), manifest.rank, manifest.world_size, True, manifest.processor
+        )
+
+    @property
+    def is_running(self) -> bool:
+        if self.manifest.state == "stopped":
+            return False
+        if self.manifest.host != socket.gethostname() or os.name == "nt":
+            return self._logs_steps()
+        return is_alive(self.manifest.pid)
+
+    def _logs_steps(self) -> bool:
+        """Lately, by its log's own time, which a copy of the folder would not have."""
+        try:
+            status = (self.folder / runfolder.STEP_LOG).stat()
+            written = status.st_mtime - (self.folder / runfolder.MANIFEST).stat().st_mtime
+        except OSError:
+            return False
+        return written > 1 and time.time() - status.st_mtime < _SILENT_AFTER_SECONDS
+
+    @property
+    def is_in_standby(self) -> bool:
+        """It has no window because none was asked of it."""
+        manifest = self.manifest
+        was_asked = not manifest.request.get("standby") and manifest.state != "standby"
+        return not (was_asked or manifest.windows or manifest.state in _OPEN_STATES)
+
+    def findings(self) -> list[Finding]:
+        manifest = self.manifest
+        found = findings_from(manifest.findings)
+        again = {name: at.later_times for name, at in manifest.compilations.items() if at.later_times}
+        if again:
+            detail = some_of(f"{name} \u00d7{times}" for name, times in Counter(again).most_common())
+            found.append(Finding("recompiled", sum(again.values()), detail))
+        if manifest.slow_steps:
+            worst = manifest.slow_steps[0]
+            detail = f"step {worst.step} took {duration(worst.duration_ns)}"
+            where = f", at {worst.lines[0].line}" if worst.lines else ""
+            found.append(Finding("slow-step", manifest.slow_step_count, detail + where))
+        if self.is_in_standby:
+            found.append(Finding("no-window"))
+        if self.is_running:
+            return [*found, Finding("job-running")] if manifest.state != "standby" else found
+        if manifest.state in _OPEN_STATES:
+            found.append(Finding("window-lost", 1, f"process {manifest.pid} died while recording"))
+        first = [entry for entry in manifest.windows if entry.trigger == "start" and not entry.warm_up]
+        recorded = sum(len(entry.steps) for entry in first)
+        asked, skip = manifest.request.get("steps"), manifest.request.get("skip")
+        if manifest.steps_seen and manifest.windows and all(entry.warm_up for entry in manifest.windows):
+            found.append(
+                Finding("warm-up-only", 1, f"{plural(manifest.steps_seen, 'step')} seen, {skip} to skip")
+            )
+        elif asked and 0 < recorded < asked and first[-1].ended_by not in ("steps", "budget"):
+            found.append(Finding("fewer-steps", 1, f"{recorded} of {asked}"))
+        return found
+
+
+def working_processes(
+    processes: list[OwnProcess], parts: dict[Path, list[Owned]]
+) -> tuple[list[OwnProcess], list[Finding]]:
+    """Launchers and helpers are Python processes too, but they are not ranks."""
+
+    def standing(process: OwnProcess) -> int:
+        manifest = process.manifest
+        has_ops = any(part.digest.has_ops for part in parts[process.folder])
+        has_steps = manifest.steps_seen or manifest.state == "recording" or len(process.log)
+        if (has_steps and manifest.step_source != "module") or (
+            manifest.rank is not None and (has_ops or has_steps)
+        ):
+            return 3
+        if has_steps:  # Preprocessing workers call modules too.
+            return 2
+        return int(has_ops)
+
+    standings = [standing(process) for process in processes]
+    best_in_run: dict[Path, int] = {}
+    for process, level in zip(processes, standings, strict=True):
+        best_in_run[process.folder.parent] = max(level, best_in_run.get(process.folder.parent, 0))
+    working, findings = [], []
+    for process, level in zip(processes, standings, strict=True):
+        if level == best_in_run[process.folder.parent]:
+            working.append(process)
+        elif level:
+            findings.append(Finding("process-left-out", 1, encodable(process.folder.name)))
+    return working, findings
