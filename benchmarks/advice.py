@@ -13,8 +13,11 @@ import tracelamp
 
 PLANTED = Path(__file__).parent.parent / "tests/advice/planted_faults.py"
 PAIRS = 20
-# As docs/diff.md advises. Left alone, glibc hands memory back after each step in some processes and not in others.
-STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+# As docs/diff.md advises for a gate.
+STEADY_MALLOC = {
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:"
+    "glibc.malloc.trim_threshold=4294967296:glibc.malloc.mmap_threshold=33554432"
+}
 # A job whose four layers take a quarter of its time each. The third can be given a fifth more rows.
 LAYERED = """
 import sys, torch, tracelamp

@@ -6,6 +6,7 @@ from support import Script, cli, cli_json, event, frame, op, step, write
 import tracelamp
 from tracelamp.analysis.diff import compare
 from tracelamp.analysis.diff.noise import t_quantile
+from tracelamp.render import diff as render
 
 LAYERS = ["embed", "attn", "mlp", "head"]
 
@@ -173,17 +174,66 @@ def test_other_hardware_and_options_are_said(traces):
     assert "no shapes" in said["options-differ"]
 
 
+def ours(folder, events, *, page_faults=0, software="torch on 1 thread", dtype="float", name="aten::mm"):
+    """As if our recorder had made it."""
+    shapes = {"Input Dims": [[8, 8], [8, 8]], "Input type": [dtype] * 2}
+    events = [at | {"args": shapes, "name": name} if at["name"] == "aten::mm" else at for at in events]
+    view = tracelamp.load(write(folder, events, f"{len(list(folder.iterdir()))}.json"))._view
+    view.parts[0].trace.software, view.parts[0].trace.page_faults = software, page_faults
+    return view
+
+
+def by_module(before, after, **options):
+    return compare.compare(before, after, ("module",), "host", **options)
+
+
+SLOW_MACHINE = dict.fromkeys(LAYERS, 1.4)
+
+
 def test_a_slower_machine_is_not_blamed_on_the_code(tmp_path):
-    """As if our recorder had made these, on a thread that never waited."""
-    slow_machine = dict.fromkeys(LAYERS, 1.4)
-    sides = [noisy(1), noisy(2, slower=slow_machine), noisy(3, slower=slow_machine | {"mlp": 1.4 * 1.5})]
-    before, same, slower = (
-        tracelamp.load(write(tmp_path, events, f"{at}.json"))._view for at, events in enumerate(sides)
-    )
-    for view in (before, same, slower):
-        view.parts[0].trace.cpu_share = 1
-    unchanged, changed = (compare.compare(before, after, ("module",), "host") for after in (same, slower))
+    before = ours(tmp_path, noisy(1))
+    same = ours(tmp_path, noisy(2, slower=SLOW_MACHINE))
+    unchanged = by_module(before, same)
+    changed = by_module(before, ours(tmp_path, noisy(3, slower=SLOW_MACHINE | {"mlp": 1.4 * 1.5})))
     assert (unchanged.passes(0.05), changed.passes(0.05)) == (True, False)
-    assert [finding.code for finding in unchanged.findings] == ["low-coverage", "machine-speed-differs"]
+    assert "machine-speed-differs" in [finding.code for finding in unchanged.findings]
     assert [row.owners for row in changed.rows if row.status == "slower"] == [("mlp",)]
-    assert not compare.compare(before, same, ("module",), "host", allow_for_drift=False).passes(0.05)
+    assert not by_module(before, same, allow_for_drift=False).passes(0.05)
+
+    titles, (first,) = render.table(changed, 1)
+    mlp, cells = changed.rows[0], dict(zip(titles, first, strict=True))
+    assert cells["change"] == f"{mlp.after / mlp.before - 1:+.1%}"
+    assert float(cells["net"].partition("%")[0]) == pytest.approx(50, abs=10)
+    assert f"({changed.overall.share:+.1%};" in render.verdict(changed)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"software": "torch on 2 threads"}, {"dtype": "c10::BFloat16"}, {"name": "MyFunction"}],
+    ids=str,
+)
+def test_a_change_to_every_operator_is_not_put_down_to_the_machine(tmp_path, change):
+    before = ours(tmp_path, noisy(1), name=change.get("name", "aten::mm"))
+    diff = by_module(before, ours(tmp_path, noisy(2, slower=SLOW_MACHINE), **change))
+    assert (diff.drift, diff.overall.status) == (0, "slower")
+
+
+def test_page_faults_widen_the_margins_only_by_what_they_explain(tmp_path):
+    before, events = ours(tmp_path, noisy(1)), noisy(2, slower={"mlp": 1.6})
+    few, many = (by_module(before, ours(tmp_path, events, page_faults=12 * each)) for each in (1, 1000))
+    assert (few.passes(0.05), many.passes(0.05)) == (False, True)
+    assert "page-faults-differ" in [finding.code for finding in many.findings]
+    grown = ours(tmp_path, noisy(2, layers=[*LAYERS, "new"]), page_faults=12_000)
+    assert not by_module(before, grown).passes(0.05)
+
+
+def test_a_long_path_loses_its_folders_and_keeps_its_number(tmp_path):
+    path = "transformers/models/some_long_model_name/modeling_some_model.py"
+    lines = {f"nn.Module: {layer}": f"{path}({number}): forward" for number, layer in enumerate(LAYERS, 10)}
+    paths = pair(
+        tmp_path,
+        *([at | {"name": lines.get(at["name"], at["name"])} for at in noisy(seed)] for seed in (1, 2)),
+    )
+    for command in (["diff", *paths], ["top", paths[0], "--by", "line"], ["report", paths[0]]):
+        said = cli(*command, env={"COLUMNS": "80"}).stdout
+        assert "/modeling_some_model.py:1" in said and max(map(len, said.splitlines())) <= 80

@@ -4,6 +4,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
 from support import Script
 
 import tracelamp
@@ -72,3 +73,20 @@ def test_memory_growth_and_what_is_alive_at_the_peak(jobs):
         4 * leaked,
         0,
     )
+
+
+@pytest.mark.parametrize(
+    ("emulated", "rows", "is_named"), [(["bfloat16"], 256, True), (["bfloat16"], 1, False), ([], 256, False)]
+)
+def test_large_matmuls_in_a_type_that_the_cpu_lacks_are_named(
+    tmp_path, monkeypatch, emulated, rows, is_named
+):
+    monkeypatch.setattr("tracelamp.capture.store.this_processor", lambda: ("a CPU", emulated))
+    left, right = (torch.ones(size, 1024, dtype=torch.bfloat16) for size in (rows, 1024))
+    with tracelamp.profile(tmp_path, skip=1, steps=3) as recorder:
+        for _ in range(4):
+            with recorder.step():
+                [left @ right.T for _ in range(10)]
+    assert (
+        "emulated-matmul" in [advice["code"] for advice in tracelamp.load(tmp_path).report()["advice"]]
+    ) is is_named

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import torch
 from support import ROOT, Script, cli, findings, folded, steps_of, times
 
 import tracelamp
@@ -233,3 +234,13 @@ def test_a_script_with_no_framework_gets_lines_and_its_imports_are_left_out(pyth
     run = script.record(python=python)
     assert run.top("line")["line"][0] == script.line("sleeps")
     assert {"imports-left-out", "no-steps"} <= set(findings(run, "info"))
+
+
+def test_a_module_that_no_model_holds_goes_under_its_caller(tmp_path):
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return torch.nn.Tanh()(super().forward(x))
+
+    with tracelamp.profile(tmp_path):
+        torch.nn.Softplus()(torch.nn.Sequential(Layer(2, 2), Layer(2, 2))(torch.ones(2)))
+    assert {"0.Tanh", "1.Tanh", "Softplus"} <= set(times(tracelamp.load(tmp_path), "module"))

@@ -55,6 +55,14 @@ def test_beams_and_an_assistant(tmp_path, model):
     assert (first, set(rest)) == (("prefill", 1, 4), {("decode", 1, None)})
 
 
+def test_generating_with_no_cache_is_named(tmp_path, model):
+    for use_cache in (False, True):
+        with tracelamp.profile(tmp_path / str(use_cache)):
+            model.generate(torch.ones(2, 9, dtype=torch.long), max_new_tokens=5, use_cache=use_cache)
+        codes = [advice["code"] for advice in tracelamp.load(tmp_path / str(use_cache)).report()["advice"]]
+        assert ("uncached-decode" in codes) is not use_cache
+
+
 def test_sampling_text_does_not_take_over_from_training(tmp_path, model):
     optimizer, tokens = torch.optim.SGD(model.parameters(), lr=0), torch.ones(1, 4, dtype=torch.long)
     with tracelamp.profile(tmp_path):

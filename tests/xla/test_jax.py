@@ -197,3 +197,19 @@ def test_jaxs_own_trace_survives_us_and_reads_once_from_either_file(tmp_path):
     fallback = tracelamp.load(tmp_path / "theirs/**/*.trace.json.gz")
     assert times(fallback, "kernel,step") == pytest.approx(times(run, "kernel,step"), abs=10)
     assert "xla-json-fallback" in findings(fallback, "info")
+
+
+def test_an_update_outside_jit_is_launch_bound_and_has_not_recompiled(tmp_path):
+    source = """
+    import jax, jax.numpy as jnp
+    weights = [jnp.ones(7) + 1] + [jnp.ones(size % 3 + 1) for size in range(100)]
+    gradient = jax.jit(jax.grad(lambda weights: sum(at.sum() for at in weights)))
+    for _ in range(12):
+        weights = [at + change * 0.1 for at, change in zip(weights, gradient(weights))]  # update
+    """
+    script = Script(tmp_path, source)
+    run = script.record()
+    first = run.report()["advice"][0]
+    assert (first["code"], first["line"]) == ("launch-bound", script.line("update"))
+    assert "jax.jit" in first["remedy"]
+    assert "recompiled" not in findings(run)

@@ -192,3 +192,12 @@ def test_ddp_spawn(tmp_path):
         (1, [1, 2, 6, 7]),
     ]
     assert findings(run, "error") == {}
+
+
+def test_lightnings_own_sample_models_have_lines(package, out):
+    model = importlib.import_module(f"{package.__name__}.demos.boring_classes").BoringModel()
+    package.Trainer(profiler=profiler(out, skip=1, steps=2), max_steps=4, accelerator="cpu", **QUIET).fit(
+        model
+    )
+    (line,) = (line for op, line in times(tracelamp.load(out), "op,line") if op == "aten::addmm")
+    assert "demos/boring_classes.py:" in line

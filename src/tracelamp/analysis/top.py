@@ -12,6 +12,7 @@ from tracelamp.model.arrays import Array, group, sum_by
 from tracelamp.model.owned import Metric, Owned, Work
 
 KEYS = (*owned.OWNER_KEYS, "step", "stage", "rank", "shape")
+_NEXT_TO_ALL = 0.95
 
 
 @dataclass
@@ -120,3 +121,8 @@ def source_of(view: View, line: str | None) -> str:
         part.trace.source_lines.get(path, {}).get(int(number)) for part in view.parts if number.isdecimal()
     )
     return next(filter(None, texts), "").strip()
+
+
+def tells_apart(table: Top) -> bool:
+    """False where one row has next to everything, as the line that calls a framework's own model does."""
+    return bool(table.rows) and table.rows[0].share < _NEXT_TO_ALL

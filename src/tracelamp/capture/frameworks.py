@@ -193,6 +193,9 @@ class Attached:
             self._recorder.backends_changed()
 
     def _jax_compiled(self, function: str, duration_ns: int) -> None:
-        self._recorder.store.count_compilation(
-            encodable(function), duration_ns, self._recorder.clock.finished
-        )
+        step, jax = self._recorder.clock.finished, sys.modules["jax"]
+        # Step 0 ends at the first jitted call, so the loop's first turn runs on into step 1, where each eager
+        # operation is compiled for shapes that are new only to it.
+        if step == 1 and (hasattr(jax.numpy, function) or hasattr(jax.lax, function)):
+            step = 0
+        self._recorder.store.count_compilation(encodable(function), duration_ns, step)

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tracelamp._version import __version__
+from tracelamp.capture.processor import this_processor
 from tracelamp.capture.request import Request
 from tracelamp.capture.steplog import StepLog
 from tracelamp.common import runfolder
@@ -45,22 +46,14 @@ def distributed_rank() -> tuple[int | None, int | None]:
     return None, None
 
 
-def _processor() -> str:
-    model = ""
-    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as described:
-        model = next(
-            (line.partition(":")[2].strip() for line in described if line.startswith("model name")), ""
-        )
-    return f"{os.cpu_count()} cores of {model}" if model else f"{os.cpu_count()} cores"
-
-
 class Store:
     def __init__(self, run_folder: Path, request: Request) -> None:
         self.run_folder, self.request = run_folder, request
         self.manifest = Manifest(
             runfolder.FORMAT, __version__, socket.gethostname(), os.getpid(), time.time_ns(), asdict(request)
         )
-        self.manifest.parent_pid, self.manifest.processor = os.getppid(), _processor()
+        self.manifest.parent_pid = os.getppid()
+        self.manifest.processor, self.manifest.emulated_types = this_processor()
         with suppress(KeyError, ValueError):
             self.manifest.launcher = json.loads(os.environ[runfolder.REQUEST_VARIABLE])["launcher"]
         self.log = StepLog(self.manifest.stages)

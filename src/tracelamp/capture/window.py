@@ -12,6 +12,7 @@ from tracelamp.capture import spans
 from tracelamp.capture.backends.base import Backend, WindowContext
 from tracelamp.capture.pauses import Activities, Pauses
 from tracelamp.capture.plan import Plan
+from tracelamp.capture.processor import page_faults
 from tracelamp.capture.store import add_note, describe
 from tracelamp.capture.threads import ThreadWatch
 from tracelamp.common import runfolder
@@ -33,7 +34,7 @@ class Window:
         self._packs = plan.trigger != "start" or plan.request.by_stage or plan.request.every is not None
         self.context = WindowContext(warm_up, self.note, [], attend)
         self.pauses = Pauses(self.record.pauses, self._containing)
-        self.start_wait_ns = self._began_cpu_ns = 0
+        self.start_wait_ns = self._faults_before = 0
         self._waiting = backends
         self._backends: list[Backend] = []
         self._spans = spans.start_log()
@@ -55,7 +56,7 @@ class Window:
             with self._containing(backend, "start", abandon=True):
                 if backend.start(self.context):
                     self._backends.append(backend)
-        self._began_cpu_ns, self.record.start_ns = time.thread_time_ns(), time.perf_counter_ns()
+        self._faults_before, self.record.start_ns = page_faults(), time.perf_counter_ns()
         self.start_wait_ns = self.record.start_ns - began_ns
 
     def pause(self, wanted: Activities, asked: Activities, *, may_switch: bool) -> bool:
@@ -96,11 +97,9 @@ class Window:
     def stop(self, *, at_last_step: bool) -> None:
         record = self.record
         record.end_ns = record.steps[-1].end_ns if at_last_step and record.steps else time.perf_counter_ns()
+        record.page_faults = page_faults() - self._faults_before
         spans.finish_log(self._spans, record.end_ns)
         self.pauses.finish(record.end_ns)
-        if self.is_on_this_thread:
-            elapsed_ns = max(time.perf_counter_ns() - record.start_ns, 1)
-            record.cpu_share = min((time.thread_time_ns() - self._began_cpu_ns) / elapsed_ns, 1)
         for method in self.pauses.methods:
             self.note("paused", method)
         for missed in self.threads.finish(record.end_ns - record.start_ns):

@@ -54,7 +54,8 @@ def diff(
     else:
         from tracelamp.render.terminal import Terminal
 
-        terminal, (titles, rows) = Terminal(sys.stdout), render.table(found, limit)
+        terminal = Terminal(sys.stdout)
+        titles, rows = render.table(found, limit, terminal.width)
         said = (
             render.verdict(found) if most is None else f"{render.gate(found, most)} {render.verdict(found)}"
         )

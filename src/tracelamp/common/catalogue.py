@@ -420,15 +420,21 @@ _COMPARING = {
     "machine-speed-differs": Entry(
         "warning",
         "comparisons",
-        "The same operators on the same shapes ran at another speed. That is put down to the machine, and changes "
-        "are net of it.",
-        "If you changed what touches every operator, such as the thread count, give --raw on a quiet machine.",
+        "The same operators on the same shapes ran at another speed. That is put down to the machine, and the "
+        "verdict is net of it.",
+        "If you changed what touches every operator, such as the memory layout, give --raw on a quiet machine.",
+    ),
+    "page-faults-differ": Entry(
+        "warning",
+        "comparisons",
+        "One run had more page faults, which slowed operators that did not change. The margins allow for that.",
+        "For tighter ones, record both with the GLIBC_TUNABLES that docs/diff.md gives.",
     ),
     "options-differ": Entry(
         "warning",
         "comparisons",
-        "The two were recorded with different options, which cost different amounts of time.",
-        "Record both in the same way.",
+        "The two were recorded with different options or software, which take different amounts of time.",
+        "Record both in the same way, unless that is the change.",
     ),
 }
 

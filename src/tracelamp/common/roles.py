@@ -36,6 +36,7 @@ _COMPILER_ENTRIES = {
     ("jax/_src/compiler.py", "compile_or_get_cached"),
     ("jax/_src/interpreters/mlir.py", "lower_jaxpr_to_module"),
 }
+_SAMPLE_MODELS = ("lightning/pytorch/demos/", "pytorch_lightning/demos/", "jax/example_libraries/")
 _BACKWARD_CALLS = frozenset({"backward", "grad"})
 
 
@@ -75,6 +76,8 @@ def package_role(inside: str, function: str) -> Role:
         return "backward"
     if (inside, name) in _COMPILER_ENTRIES:
         return "compile"
+    if any(folder in inside for folder in _SAMPLE_MODELS):
+        return "model"
     if _top_name(inside) in _FRAMEWORKS:
         return "framework"
     return "model" if name.startswith("forward") or "/models/" in inside else "library"

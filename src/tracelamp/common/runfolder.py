@@ -23,6 +23,8 @@ CLOCK_MARK = "tracelamp::clock"
 # for module calls, whose "line" is the module's number.
 LINE_BITS = 24
 LEAVE, LEAVE_ALL = 0, 1
+# Starts the name of a module that no model holds, which goes under the module that called it.
+IN_ITS_CALLER = "."
 
 # A record of the step log sums one or more steps of a stage. `stage` indexes the manifest's `stages`.
 STEP_FIELDS = ("step", "count", "time_ns", "longest_ns", "data_wait_ns", "stage", "recorded")
@@ -80,7 +82,7 @@ class WindowRecord:
     steps: list[StepRecord] = field(default_factory=list)
     spans: list[SpanRecord] = field(default_factory=list)
     pauses: list[PauseRecord] = field(default_factory=list)
-    cpu_share: float = 0  # Of the window, in which its thread was computing and not waiting.
+    page_faults: int = 0
     backends: dict[str, dict[str, Any]] = field(default_factory=dict)
     findings: list[Note] = field(default_factory=list)
 
@@ -138,6 +140,7 @@ class Manifest:
     request: dict[str, Any]
     parent_pid: int | None = None
     processor: str = ""
+    emulated_types: list[str] = field(default_factory=list)  # 16-bit types that it has no instructions for.
     launcher: str = ""
     state: str = "idle"
     ended_ns: int | None = None

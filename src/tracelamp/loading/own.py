@@ -34,7 +34,13 @@ class OwnProcess:
     def identity(self) -> Process:
         manifest = self.manifest
         return Process(
-            manifest.host, str(manifest.pid), manifest.rank, manifest.world_size, True, manifest.processor
+            manifest.host,
+            str(manifest.pid),
+            manifest.rank,
+            manifest.world_size,
+            True,
+            manifest.processor,
+            tuple(manifest.emulated_types),
         )
 
     @property

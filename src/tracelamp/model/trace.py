@@ -111,6 +111,7 @@ class Cost(NamedTuple):
     dtype: str
     flops: float
     bytes: float
+    rows: int = 0  # Of its first input.
 
 
 @dataclass
@@ -208,6 +209,7 @@ class Process:
     # Our manifest states the world size, so every rank was asked to record.
     promised: bool = False
     processor: str = ""
+    emulated_types: tuple[str, ...] = ()
 
 
 @dataclass
@@ -235,7 +237,8 @@ class Trace:
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     device_names: dict[str, str] = field(default_factory=dict)
     stated_peak: tuple[float, float] | None = None  # FLOP/s and bytes a second, where the file says.
-    cpu_share: float = 0  # As in our window record.
+    page_faults: int = 0
+    software: str = ""  # The torch release and its threads, in our own windows.
     device_expected: bool = False
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)

@@ -80,7 +80,15 @@ def _parse(key: str) -> Cost | None:
         written = types[_FIRST_MATRIX.get(op, 0)] if types else ""
         dtype, size = ("float8", 1) if "Float8" in written else _DTYPES.get(written, ("", 0))
         shape = " \u00d7 ".join(str(tensor).replace(" ", "") for tensor in tensors[:2])
-        cost = Cost(op, family, shape, dtype, float(flops), float(size * sum(map(prod, tensors))))
+        cost = Cost(
+            op,
+            family,
+            shape,
+            dtype,
+            float(flops),
+            float(size * sum(map(prod, tensors))),
+            min(prod(tensors[0][:-1]), 2**62),
+        )
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
         return None  # Old traces leave out a convolution's stride, and nested tensors have no shape.
     return cost if isfinite(cost.flops) and cost.flops > 0 else None

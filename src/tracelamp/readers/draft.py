@@ -72,7 +72,8 @@ class Draft:
     pauses: list[Pause] = field(default_factory=list)
     memory: MemoryEvents = field(default_factory=lambda: MemoryEvents(*[np.empty(0, np.int64)] * 6))
     stated_peak: tuple[float, float] | None = None
-    cpu_share: float = 0
+    page_faults: int = 0
+    software: str = ""
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
     findings: list[Finding] = field(default_factory=list)
 
@@ -167,7 +168,8 @@ class Draft:
             pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
             graphs=graphs,
             messages=messages.messages(self.columns.get("message"), names),
-            cpu_share=self.cpu_share,
+            page_faults=self.page_faults,
+            software=self.software,
             meanings=meanings.meanings(names, spans.name),
             costs=costs.costs(self.columns.get("cost"), names),
             memory=replace(self.memory, time=self.memory.time - origin).in_order(),

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tracelamp.common.runfolder import LEAVE, LEAVE_ALL, LINE_BITS
+from tracelamp.common.runfolder import IN_ITS_CALLER, LEAVE, LEAVE_ALL, LINE_BITS
 from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.stacks import Frame, StackBuilder
 from tracelamp.readers.streams import Stream
@@ -56,7 +56,7 @@ def replay(path: Path, entry: LinesEntry, stacks: StackBuilder) -> Replayed:
             return parent if token == LEAVE else NONE
         number, line = divmod(abs(token), 1 << LINE_BITS)
         if number == 0:
-            return stacks.push(parent, Frame("module", entry.modules[line - 1]))
+            return stacks.push(parent, Frame("module", _module_path(entry.modules[line - 1], stacks, parent)))
         code = entry.codes[number - 1]
         pushed = stacks.push(parent, Frame("python", code.function, code.path, line, code.role))
         if code.role == "generated" and (call := _KERNEL_CALL.match(code.source.get(line, ""))):
@@ -75,3 +75,11 @@ def replay(path: Path, entry: LinesEntry, stacks: StackBuilder) -> Replayed:
             row = transitions[key] = advanced(row, token)
         written[at] = row
     return Replayed(log[:, 0].astype(np.int64), stack, kernel_of_stack)
+
+
+def _module_path(name: str, stacks: StackBuilder, row: int) -> str:
+    if not name.startswith(IN_ITS_CALLER):
+        return name
+    while row != NONE and stacks.top(row).kind != "module":
+        row = stacks.parent[row]
+    return name.removeprefix(IN_ITS_CALLER) if row == NONE else stacks.top(row).name + name

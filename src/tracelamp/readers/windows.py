@@ -12,7 +12,7 @@ from tracelamp.common import runfolder
 from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding
 from tracelamp.common.runfolder import WindowRecord
-from tracelamp.common.text import duration
+from tracelamp.common.text import duration, plural
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.intervals import union_ns
 from tracelamp.model.trace import Kind, Pause, Process, Step, Timeline, Track
@@ -33,6 +33,8 @@ class _CollectorEntry(msgspec.Struct):
 
     file: str
     clock_marks_ns: list[int]
+    version: str = ""
+    threads: int = 0
     device: str | None = None
     working_folder: str = ""
     source: dict[str, dict[int, str]] = {}
@@ -43,7 +45,7 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
     draft, clock, thread = _frameworks(folder, record, progress)
     draft.source, draft.process, draft.marks_own_steps = str(folder), replace(process), True
     draft.findings += findings_from(record.findings)
-    track, draft.cpu_share = draft.tracks[thread], record.cpu_share
+    track, draft.page_faults = draft.tracks[thread], record.page_faults
 
     start, end = clock(np.array([record.start_ns, record.end_ns])).tolist()
     for step in record.steps:
@@ -106,6 +108,7 @@ def _framework(
         return _calibrated(Draft("", Process(), findings=[unreadable]), record, [])
     draft = max(drafts, key=len)
     draft.steps, draft.source_lines = [], entry.source
+    draft.software = f"torch {entry.version} on {plural(entry.threads, 'thread')}" if entry.threads else ""
     # Stopping synchronises the device, so if not even that call was traced, device tracing failed.
     draft.device_expected |= entry.device is not None and not (draft.column("kind") == Kind.RUNTIME).any()
     return _calibrated(draft, record, entry.clock_marks_ns)

@@ -3,14 +3,18 @@
 import re
 from typing import Any
 
-from tracelamp.analysis.diff.compare import Change, Diff
+from tracelamp.analysis.diff.changes import Change
+from tracelamp.analysis.diff.compare import Diff
 from tracelamp.common.text import amount, metric_name, printable
 from tracelamp.render.as_json import document
-from tracelamp.render.names import fitted, short_kernel
+from tracelamp.render.names import fitted, shown_owner
 from tracelamp.render.wording import heading
 
 _MEMORY_WORDS = {"slower": "more", "faster": "less"}
-_LONGEST_NAME = 120
+_TITLES = ("", "before", "after", "change", "net", "calls", "per call")
+_MARKDOWN_WIDTH = 190
+_SHORTEST_NAME = 28
+_ROOM_FOR_SOURCE = 30
 _MARKUP = re.compile(r"[!-/:-@\[-`{-~]")
 
 
@@ -26,9 +30,14 @@ def verdict(diff: Diff) -> str:
     what = "allocates" if diff.metric == "memory" else "takes"
     if whole.margin is None:
         return f"Too few steps to tell. A step {what} {times} ({_percent(whole.share)}; {counts})."
-    net = f", net of {whole.drift - 1:+.1%} from the machine" if abs(whole.drift - 1) >= 0.001 else ""
     word = "No change beyond noise" if whole.status == "unchanged" else _word(diff, whole).capitalize()
-    return f"{word}: a step {what} {times} ({_change(whole)} at 95% confidence{net}; {counts})."
+    if not diff.has_drifted:
+        return f"{word}: a step {what} {times} ({_change(whole, whole.share)} at 95% confidence; {counts})."
+    return (
+        f"{word}, allowing for the machine: a step {what} {times} ({_percent(whole.share)}; {counts}), "
+        f"while unchanged operators went {_percent(diff.drift)}. "
+        f"Net of that: {_change(whole, whole.net_share)} at 95% confidence."
+    )
 
 
 def gate(diff: Diff, limit: float) -> str:
@@ -41,33 +50,42 @@ def gate(diff: Diff, limit: float) -> str:
     )
 
 
-def table(diff: Diff, limit: int) -> tuple[list[str], list[list[str]]]:
-    """Titles and cells. The last cell is the owner."""
-    titles = ["", "before", "after", "change", "calls", "per call", ", ".join(diff.keys)]
-    rows = []
-    for row in diff.rows[: limit or None]:
-        calls = " → ".join(
-            dict.fromkeys(f"{count:,.{count % 1 > 0:d}f}" for count in (row.calls_before, row.calls_after))
-        )
-        per_call = "unchanged" if row.per_call_is_unchanged else _percent(row.per_call_share)
-        names = (
-            short_kernel(name) if key == "kernel" else name
-            for key, name in zip(diff.keys, row.owners, strict=True)
-        )
-        word = "" if row.status in ("unchanged", "unknown") else _word(diff, row)
-        amounts = [amount(diff.metric, value) if value else "" for value in (row.before, row.after)]
-        change = (
-            _change(row)
-            if diff.steps
-            else f"{'+' * (row.after > row.before)}{amount(diff.metric, row.after - row.before)}"
-        )
-        rows.append(
-            [word, *amounts, change, calls, per_call, printable("  ".join([*names, row.source]).rstrip())]
-        )
+def table(diff: Diff, limit: int, width: int = _MARKDOWN_WIDTH) -> tuple[list[str], list[list[str]]]:
+    """Titles and cells. The last cell is the owner, in what the others leave of `width`."""
+    shown = diff.rows[: limit or None]
+    figures = [_figures(diff, row) for row in shown]
     # Per-call figures say something only where the number of calls has changed.
-    hidden = () if any("→" in row[4] for row in rows) else (4, 5)
-    shown = [at for at in range(len(titles)) if at not in hidden and any(row[at] for row in rows)]
-    return [titles[at] for at in shown], [[row[at] for at in shown] for row in rows]
+    hidden = () if any("→" in cells["calls"] for cells in figures) else ("calls", "per call")
+    titles = [title for title in _TITLES if title not in hidden and any(cells[title] for cells in figures)]
+    room = width - sum(max(len(title), *(len(cells[title]) for cells in figures)) + 2 for title in titles)
+    rows = [
+        [*(cells[title] for title in titles), _owner(diff, row, max(room, _SHORTEST_NAME))]
+        for row, cells in zip(shown, figures, strict=True)
+    ]
+    return [*titles, ", ".join(diff.keys)], rows
+
+
+def _figures(diff: Diff, row: Change) -> dict[str, str]:
+    counts = (f"{count:,.{count % 1 > 0:d}f}" for count in (row.calls_before, row.calls_after))
+    if diff.steps is None:
+        change = f"{'+' * (row.after > row.before)}{amount(diff.metric, row.after - row.before)}"
+    else:
+        change = _change(row, row.share, with_margin=not diff.has_drifted)
+    cells = (
+        "" if row.status in ("unchanged", "unknown") else _word(diff, row),
+        *(amount(diff.metric, value) if value else "" for value in (row.before, row.after)),
+        change,
+        _change(row, row.net_share) if diff.has_drifted else "",
+        " → ".join(dict.fromkeys(counts)),
+        "unchanged" if row.per_call_is_unchanged else _percent(row.per_call_share),
+    )
+    return dict(zip(_TITLES, cells, strict=True))
+
+
+def _owner(diff: Diff, row: Change, room: int) -> str:
+    each = room // len(diff.keys) - _ROOM_FOR_SOURCE * bool(row.source)
+    names = (shown_owner(key, name, each) for key, name in zip(diff.keys, row.owners, strict=True))
+    return fitted("  ".join([*names, printable(row.source)]).rstrip(), room)
 
 
 def markdown(diff: Diff, limit: int, fail_over: float | None) -> str:
@@ -94,6 +112,7 @@ def as_json(diff: Diff, limit: int, fail_over: float | None) -> dict[str, Any]:
             f"after_{unit}": round(change.after),
             f"margin_{unit}": None if change.margin is None else round(change.margin),
             "change": change.share,
+            "net_change": change.net_share,
             "calls_before": change.calls_before,
             "calls_after": change.calls_after,
             "per_call_change": change.per_call_share,
@@ -105,7 +124,7 @@ def as_json(diff: Diff, limit: int, fail_over: float | None) -> dict[str, Any]:
         passed=None if fail_over is None else diff.passes(fail_over),
         metric=diff.metric,
         steps=diff.steps and dict(zip(("before", "after"), diff.steps, strict=True)),
-        machine_drift=diff.overall.drift - 1,
+        machine_drift=diff.drift,
         overall=described(diff.overall),
         rows=[
             dict(zip(diff.keys, row.owners, strict=True)) | described(row)
@@ -122,17 +141,16 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:+.1%}"
 
 
-def _change(change: Change) -> str:
+def _change(change: Change, share: float | None, *, with_margin: bool = True) -> str:
     if not (change.before and change.after):
         return ""
-    return _percent(change.share) + (
-        "" if change.margin is None else f" ±{change.margin / change.before:.1%}"
-    )
+    margin = f" ±{change.margin / change.before:.1%}" if with_margin and change.margin is not None else ""
+    return _percent(share) + margin
 
 
 def _code(name: str) -> str:
     """In a code span nothing is markup, but a table's bar must still be escaped."""
-    name = fitted(name, _LONGEST_NAME).replace("\\|", "\\ |").replace("|", "\\|")
+    name = name.replace("\\|", "\\ |").replace("|", "\\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
     return f"{fence} {name} {fence}" if "`" in name else f"`{name}`"
 

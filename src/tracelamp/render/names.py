@@ -2,6 +2,7 @@
 
 import re
 
+from tracelamp.common.text import printable
 from tracelamp.model.stacks import Frame
 
 _LONG = 60
@@ -45,3 +46,13 @@ def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
     if len(text) <= width:
         return text
     return "…" + text[len(text) - width + 1 :] if keep_end else text[: width - 1] + "…"
+
+
+def shown_owner(key: str, name: str, room: int) -> str:
+    """A line that is longer than `room` loses its folders, but never its file or number."""
+    if key == "line":
+        *folders, shown = name.split("/")
+        while folders and len(shown) + len(folders[-1]) + 1 + 2 * (len(folders) > 1) <= room:
+            shown = f"{folders.pop()}/{shown}"
+        name = f"…/{shown}" if folders else shown
+    return printable(short_kernel(name) if key == "kernel" else name)

@@ -15,12 +15,12 @@ from tracelamp.analysis.check import Verdict
 from tracelamp.analysis.ranks.cluster import Cluster
 from tracelamp.analysis.report import Report
 from tracelamp.analysis.stages import StageRow
-from tracelamp.analysis.top import Top
+from tracelamp.analysis.top import Top, tells_apart
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import amount, duration, metric_name, plural, printable, size
 from tracelamp.model.owned import UNOWNED
 from tracelamp.render import ranks, wording
-from tracelamp.render.names import fitted, short_kernel
+from tracelamp.render.names import fitted, shown_owner
 
 _PIPED_WIDTH = 110
 _SCREEN_WIDTH = 80
@@ -28,6 +28,7 @@ _ADVICE_EXPLAINED = 2
 _STRAGGLERS_SHOWN = 3
 _STAGE_ROWS = 6
 _STAGE_WIDTH = 14
+_OUTSIDE_WORTH_SHOWING = 0.01
 _NUMBERS_WIDTH = 29
 _SOURCE_WORTH_SHOWING = 16
 _CHANGE_STYLES = {"slower": "red", "more": "red", "faster": "green", "less": "green"}
@@ -40,6 +41,10 @@ class Terminal:
         self._is_piped = not self._console.is_terminal and "COLUMNS" not in os.environ
         if self._is_piped:
             self._console.width = _PIPED_WIDTH
+
+    @property
+    def width(self) -> int:
+        return self._console.width
 
     def report(self, report: Report) -> None:
         """About one screen. The more there is to say, the fewer rows the tables get."""
@@ -61,6 +66,7 @@ class Terminal:
             for key in ("line", "op", "kernel", "module")
             if key in report.tops and (key != "kernel" or report.metric == "device")
         ]
+        keys.sort(key=lambda key: not tells_apart(report.tops[key]))
         for at, key in enumerate(keys[: 3 if crowding < 2 else 2 if crowding < 4 else 1]):
             self._console.print()
             table, notes = report.tops[key], wording.fusions(report) if key == "kernel" else report.source
@@ -100,7 +106,7 @@ class Terminal:
                 self._console.print()
             heading = Text.assemble((f"{number}. {item.code}", "bold"), gain, "  ")
             room = max(self._console.width - len(heading), 12)
-            where = fitted(printable(item.line or ""), room, keep_end=True)
+            where = shown_owner("line", item.line or "", room - _SOURCE_WORTH_SHOWING)
             heading.append(fitted(f"{where}  {printable(item.source)}".rstrip(), room), "cyan")
             heading.rstrip()
             self._console.print(heading, soft_wrap=True)
@@ -110,9 +116,7 @@ class Terminal:
     def top(self, table: Top, source: dict[str, str], findings: list[Finding]) -> None:
         self._table(table, source)
         rest = table.rest
-        more = (
-            f"; {plural(rest.count, 'more row')} hold {rest.share:.1%} (--limit 0 shows all)" if rest else ""
-        )
+        more = f"; {plural(rest.count, 'more row')}: {rest.share:.1%} (--limit 0 shows all)" if rest else ""
         self._console.print(
             f"{amount(table.metric, table.total_ns)} of {metric_name(table.metric)}{more}",
             style="dim",
@@ -132,9 +136,7 @@ class Terminal:
         for at, (*numbers, name) in enumerate([titles, *rows]):
             start = "".join(f"{cell.rjust(width)}  " for cell, width in zip(numbers, widths, strict=False))
             style = _CHANGE_STYLES.get(start.split()[0] if start.strip() else "", "") if at else "bold"
-            self._console.print(
-                Text(start + fitted(name, max(self._console.width - len(start), 24)), style), soft_wrap=True
-            )
+            self._console.print(Text(start + name, style), soft_wrap=True)
         if more:
             self._console.print(f"{plural(more, 'more row')} changed less (--limit 0 shows all)", style="dim")
 
@@ -173,6 +175,8 @@ class Terminal:
     def _stages(self, rows: list[StageRow]) -> None:
         if not rows:
             return
+        total_ns = sum(row.time_ns for row in rows)
+        rows = [row for row in rows if row.steps or row.time_ns >= _OUTSIDE_WORTH_SHOWING * total_ns]
         most = sorted(rows, key=lambda row: (row.steps > 0, -row.time_ns))[:_STAGE_ROWS]
         cells = [wording.stage_cells(row) for row in rows if row in most]
         shown = [
@@ -192,16 +196,17 @@ class Terminal:
             self._console.print(f"{len(rows) - len(most)} more rows are in --html and --json.", style="dim")
 
     def _table(self, top: Top, source: dict[str, str]) -> None:
-        names = [
-            [_shown(key, name) for key, name in zip(top.keys, row.owners, strict=True)] for row in top.rows
-        ]
         amounts = ("allocated", "freed") if top.metric == "memory" else (top.metric,)
         room = max(self._console.width - _NUMBERS_WIDTH - 11 * (len(amounts) - 1), 20)
+        has_source = any(name in source for row in top.rows for name in row.owners)
+        each = (room - (_SOURCE_WORTH_SHOWING + 2) * has_source) // len(top.keys)
+        names = [
+            [shown_owner(*owner, each) for owner in zip(top.keys, row.owners, strict=True)]
+            for row in top.rows
+        ]
         widths = _shared_out(room, [max(map(len, column)) for column in zip(top.keys, *names, strict=True)])
         spare = room - sum(widths) - 2 * len(widths)
-        with_source = (
-            any(name in source for row in top.rows for name in row.owners) and spare >= _SOURCE_WORTH_SHOWING
-        )
+        with_source = has_source and spare >= _SOURCE_WORTH_SHOWING
         table = Table(
             *(Column(title, justify="right", min_width=9) for title in amounts),
             Column("share", justify="right", min_width=6),
@@ -228,10 +233,6 @@ class Terminal:
         with self._console.capture() as captured:
             self._console.print(table)
         self._console.file.writelines(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
-
-
-def _shown(key: str, name: str) -> str:
-    return printable(short_kernel(name) if key == "kernel" else name)
 
 
 def _shared_out(room: int, wanted: list[int]) -> list[int]:

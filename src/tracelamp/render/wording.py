@@ -27,7 +27,7 @@ PART_NAMES = {
 _BARS = "▁▂▃▄▅▆▇█"
 _PEAK_WORTH_SAYING = 10_000
 _SHARE_WORTH_SAYING = 0.02
-_SPARK_WIDTH = 56
+_SPARK_WIDTH = 50
 _LEAST_TO_DRAW = 12
 _SLOW_STEPS_SHOWN = 2
 
@@ -78,7 +78,7 @@ def overview(report: Report) -> list[tuple[str, str]]:
         lines.append(("Thunks", f"{direct} with a direct line, {inferred} with an inferred one"))
     if report.compilations:
         times = [
-            f"{made.function} {duration(made.duration)} ({plural(made.times, 'time')})"
+            f"{made.function} {duration(made.duration)}" + f" ({made.times} times)" * (made.times > 1)
             for made in report.compilations
         ]
         lines.append(("Compiling", some_of(times)))
@@ -95,7 +95,9 @@ def _rates(rates: list[Rate], total_ns: int) -> str:
         flops = sum(rate.flops_per_second * rate.time_ns for rate in chosen) / time
         share = sum((rate.peak_flops_share or 0) * rate.time_ns for rate in chosen) / time
         speed = f"{flops / 1e12:.3g} TFLOP/s" if flops >= 1e12 else f"{flops / 1e9:.3g} GFLOP/s"
-        said.append(f"{family} {speed}" + f" ({share:.0%} of peak)" * bool(share))
+        said.append(
+            " ".join(filter(None, (family, chosen[0].dtype, speed))) + f" ({share:.0%} of peak)" * bool(share)
+        )
     return ", ".join(said)
 
 
@@ -122,14 +124,16 @@ def whole_run(report: Report) -> list[tuple[str, str]]:
     facts += [] if run.data_wait_ns is None else [f"data wait {duration(run.data_wait_ns)}"]
     lines = [("All steps", f"{run.steps:,}{f' on rank {run.rank}' * several}: {', '.join(facts)}")]
     if len(run.points) >= _LEAST_TO_DRAW:
-        lines.append(("", _sparkline(run.points)))
+        lines.append(
+            ("", _sparkline(run.points) + "  [recorded]" * any(point.recorded for point in run.points))
+        )
     if run.windows:
         cost = run.windows[-1]
         times = zip(
             (cost.before_ns, cost.during_ns, cost.after_ns), ("before", "during", "after"), strict=True
         )
         around = ", ".join(f"{duration(time)} {when}" for time, when in times if time is not None)
-        lines.append(("Own cost", f"{around}; {duration(cost.stop_wait_ns)} to stop"))
+        lines.append(("Own cost", f"steps {around}; stop {duration(cost.stop_wait_ns)}"))
     slow = [(step, known.rank) for known in report.runs for step in known.slow_steps]
     for step, rank in sorted(slow, key=lambda pair: -pair[0].duration_ns)[:_SLOW_STEPS_SHOWN]:
         lines.append(("Slow step", f"{step.step}{f' on rank {rank}' * several}: {slow_step(step)}"))

@@ -1,5 +1,6 @@
 """The steady steps of a view, as the rules see them."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from tracelamp.analysis.breakdown import alike, step_rows
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import whole_runs
-from tracelamp.model.arrays import Array
-from tracelamp.model.owned import Owned, Work
+from tracelamp.model.arrays import Array, pick
+from tracelamp.model.owned import Metric, Owned, Work
+from tracelamp.model.trace import Cost
 
 Works = list[tuple[Owned, Work]]
 
@@ -49,8 +51,17 @@ class Job:
             if kind in part.digest.evidence
         ]
 
-    def host_work(self) -> Works:
-        return [(part, self.steady(part, rows, part.work["host"])) for part, rows in self.rows]
+    def work(self, metric: Metric) -> Works:
+        return [(part, self.steady(part, rows, part.work[metric])) for part, rows in self.rows]
+
+    def costed(self, is_chosen: Callable[[Owned, Cost], bool]) -> Works:
+        """Matmuls, convolutions and attention. `shape` indexes the part's costs."""
+        works = []
+        for part, rows in self.rows:
+            chosen = np.array([is_chosen(part, cost) for cost in part.digest.costs], np.bool_)
+            work = self.steady(part, rows, part.digest.costed)
+            works.append((part, work.take(pick(chosen, work.shape, False))))
+        return works
 
     def time(self, works: Works) -> float:
         return sum(int(work.time.sum()) for _, work in works) / (self.count or 1)
@@ -84,6 +95,14 @@ class Job:
         plain = [log[(log["recorded"] == 0) & (log["step"] > 1)] for log in logs]
         steps = sum(int(log["count"].sum()) for log in plain)
         return sum(int(log["data_wait_ns"].sum()) for log in plain) / steps if steps else None
+
+
+def owned_by(works: Works, key: str, name: str | None) -> Works:
+    return [
+        (part, work.take(part.owners[key][work.stack] == part.owner_names.index(name)))
+        for part, work in works
+        if name is not None and name in part.owner_names
+    ]
 
 
 def _is_cold(part: Owned, row: int) -> bool:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.analysis.advice.job import Job, Works
+from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.memory import memory_use
 from tracelamp.analysis.peaks import peak_of
 from tracelamp.analysis.top import heaviest
 from tracelamp.common.roles import LINE_WORTH
+from tracelamp.common.stages import DECODE
 from tracelamp.common.text import duration, size
 from tracelamp.model.arrays import NONE
 from tracelamp.model.owned import Owned, Work
-from tracelamp.model.trace import Meaning
+from tracelamp.model.trace import Cost, Meaning
 
 # On a CPU, a toy model's few hundred microseconds of anything are a large share of its step.
 _LEAST_ON_A_CPU_NS = 2_000_000
@@ -23,6 +24,7 @@ _MOST_AROUND_COMPILING = 3
 _WITH_COLD_CACHES = 1.05
 _MOST_SLOWED_BY_RECORDING = 3
 _MOST_OVERHEAD_A_CALL_NS = 5_000
+_BOUND_BY_ARITHMETIC = 8  # FLOPs a byte.
 
 
 @dataclass
@@ -52,11 +54,7 @@ def input_bound(job: Job) -> Found | None:
     waited = logged if logged is not None and is_inflated else waited
     if not _matters(job, waited, 0.1, on_a_cpu=0.15):
         return None
-    loading: Works = [
-        (part, work.take(part.owners["phase"][work.stack] == part.owner_names.index("data")))
-        for part, work in job.host_work()
-        if "data" in part.owner_names
-    ]
+    loading = owned_by(job.work("host"), "phase", "data")
     who = (
         "The device is idle while data loads" if job.has_accelerator else "The job waits for its data loader"
     )
@@ -90,19 +88,31 @@ def launch_bound(job: Job) -> Found | None:
     if not job.has_accelerator:
         # A machine that slowed during the window makes the overhead look larger than it is.
         lost = max(lost, job.time(small) / _MOST_SLOWED_BY_RECORDING)
-    if calls < (50 if job.has_accelerator else 500) or not _matters(job, lost, 0.15, on_a_cpu=0.25):
+    if calls < (50 if job.has_device else 500) or not _matters(job, lost, 0.15, on_a_cpu=0.25):
         return None
     what = (
         "keep the device waiting for their launch"
         if job.has_device
         else "take longer to call than to compute"
     )
+    remedy = (
+        "Do this work in fewer, larger operators: vectorise the loop, raise the batch size, or compile it"
+    )
+    remedy += " with CUDA graphs." if job.has_accelerator else "."
+    line = heaviest(small, "line")
+    if (heaviest(small, "op") or "").startswith("PjitFunction"):
+        # One program needs none of the Python around them, and fuses their work too.
+        lost = max(lost, job.unrecorded(job.mean("host_bound"))) + job.time(
+            owned_by(job.work("device"), "line", line)
+        )
+        remedy = (
+            "Each runs as a program of its own. Put this work inside the function that you give to jax.jit."
+        )
     return Found(
         lost,
-        heaviest(small, "line"),
+        line,
         f"{calls:,.0f} small operators{_each(job)} {what}.",
-        "Do this work in fewer, larger operators: vectorise the loop, raise the batch size, or compile it"
-        + (" with CUDA graphs." if job.has_accelerator else "."),
+        remedy,
         is_unrecorded=True,
     )
 
@@ -144,7 +154,7 @@ def recompile(job: Job) -> Found | None:
         or compiling.mean() < 0.03 * job.step_ns
     ):
         return None
-    calling = [(part, _on_lines_that_compile(part, work)) for part, work in job.host_work()]
+    calling = [(part, _on_lines_that_compile(part, work)) for part, work in job.work("host")]
     marked = job.mean("compiling")
     return Found(
         min(max(job.time(calling), marked), _MOST_AROUND_COMPILING * marked),
@@ -197,6 +207,51 @@ def fp32_matmul(job: Job) -> Found | None:
     )
 
 
+def emulated_matmul(job: Job) -> Found | None:
+    def is_emulated(part: Owned, cost: Cost) -> bool:
+        # With little arithmetic for each byte, the smaller type wins all the same.
+        return (
+            cost.dtype in part.trace.process.emulated_types and cost.flops > _BOUND_BY_ARITHMETIC * cost.bytes
+        )
+
+    slow = job.costed(is_emulated)
+    lost = job.time(slow)
+    if job.has_device or not _matters(job, lost, 0.2):
+        return None
+    dtype = min(part.digest.costs[at].dtype for part, work in slow for at in work.shape[:1].tolist())
+    return Found(
+        lost,
+        heaviest(slow, "line"),
+        f"Matmuls run in {dtype} for {duration(lost)}{_each(job)}, and this CPU has no instructions for that.",
+        "Use float32 here: turn mixed precision off, and load models with dtype=torch.float32.",
+    )
+
+
+def uncached_decode(job: Job) -> Found | None:
+    """With a cache, a decode step's weights meet one row for each token. Without, one more row in each step."""
+    decoding, lost = [], 0.0
+    for part, work in job.costed(lambda _, cost: cost.op in ("aten::mm", "aten::addmm")):
+        steps, costs = part.trace.steps, part.digest.costs
+        work = work.take(np.isin(work.step, [at for at, step in enumerate(steps) if step.stage == DECODE]))
+        rows = np.zeros(len(steps), np.int64)
+        np.maximum.at(rows, work.step, np.array([costs[at].rows for at in work.shape.tolist()], np.int64))
+        chosen = np.unique(work.step)
+        sizes = np.array([steps[at].batch_size or 0 for at in chosen.tolist()], np.int64)
+        grew = (np.diff(rows[chosen]) == sizes[1:]) & (np.diff(sizes) == 0) & (sizes[1:] > 0)
+        if grew.sum() >= max(2, len(grew) / 2):
+            decoding.append((part, work))
+            repeated = 1 - sizes / np.maximum(rows[chosen], 1)
+            lost += float((part.digest.columns["time"][chosen] * repeated).sum()) / job.count
+    if not decoding:
+        return None
+    return Found(
+        lost,
+        heaviest(decoding, "line"),
+        "Each decode step computes the whole sequence again: its matmuls grow by a row for each token.",
+        "Keep keys and values from step to step, as with use_cache=True in transformers.",
+    )
+
+
 def memory_growth(job: Job) -> Found | None:
     use = next((use for use in memory_use(job.view) if use.grows_steadily), None)
     if use is None:
@@ -220,6 +275,8 @@ RULES: dict[str, Callable[[Job], Found | None]] = {
         recompile,
         unfused_optimizer,
         fp32_matmul,
+        emulated_matmul,
+        uncached_decode,
         memory_growth,
     )
 }

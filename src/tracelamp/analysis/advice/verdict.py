@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from tracelamp.analysis.advice.job import Job
+from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.advice.rules import RULES
 from tracelamp.analysis.ranks.stragglers import Straggler
-from tracelamp.analysis.top import heaviest, source_of
+from tracelamp.analysis.top import heaviest, source_of, tells_apart, top
 from tracelamp.analysis.view import View
 from tracelamp.common.text import duration
 from tracelamp.model import owned
 
 _WELL_USED = 0.5
+_LONG_PATH = 40
 _TOO_SHORT_TO_JUDGE_NS = 5_000_000
 
 
@@ -64,7 +65,7 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
 
 
 def _short(line: str) -> str:
-    return "/".join(line.split("/")[-3:])
+    return line if len(line) <= _LONG_PATH else line.rpartition("/")[2]
 
 
 def _late(straggler: Straggler, job: Job) -> str:
@@ -97,14 +98,10 @@ def _unexplained(job: Job) -> str | None:
     if job.has_device:
         if (share := _busy_share(job)) >= _WELL_USED:
             return None
-        line = heaviest(job.host_work(), "line")
+        line = heaviest(job.work("host"), "line")
         host = f", and the host mostly at {_short(line)}" if line else ""
         return f"The device is idle for {1 - share:.0%} of the time{host}."
-    plain = [
-        (part, work.take(part.owners["op"][work.stack] == part.owner_names.index(owned.PYTHON)))
-        for part, work in job.host_work()
-        if owned.PYTHON in part.owner_names
-    ]
+    plain = owned_by(job.work("host"), "op", owned.PYTHON)
     share, line = (job.time(plain) - job.overhead_ns) / max(step_ns, 1), heaviest(plain, "line")
     if share <= _WELL_USED:
         return None
@@ -121,8 +118,13 @@ def _busy_share(job: Job) -> float:
 
 
 def _use(job: Job) -> str:
-    return (
-        f" The device works for {_busy_share(job):.0%} of a step."
-        if job.has_accelerator and job.has_steps
-        else ""
+    """Healthy does not mean that all the work is needed, so it says where to start."""
+    busy = f" The device works for {_busy_share(job):.0%} of a step." * (
+        job.has_accelerator and job.has_steps
     )
+    for key in ("line", "module", "op"):
+        table = top(job.view, (key,), job.view.default_metric, 1)
+        if tells_apart(table) and (row := table.rows[0]).owners[0] not in owned.UNOWNED:
+            name = _short(row.owners[0]) if key == "line" else row.owners[0]
+            return f"{busy} To go faster, do less work: {row.share:.0%} is {'at' if key == 'line' else 'in'} {name}."
+    return busy

@@ -1,67 +1,22 @@
 """Compares two views, step against like step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracelamp.analysis.diff import noise, samples
-from tracelamp.analysis.diff.drift import drift
+from tracelamp.analysis.diff import samples
+from tracelamp.analysis.diff.changes import LEAST_CHANGE, Change, changes
 from tracelamp.analysis.diff.moves import Moves
-from tracelamp.analysis.diff.samples import Kind, Owners, Sample
+from tracelamp.analysis.diff.pace import has_controls, lost_to_page_faults, set_paces
+from tracelamp.analysis.diff.samples import LEAST_STEPS, Kind, Sample
 from tracelamp.analysis.peaks import devices_used
-from tracelamp.analysis.top import source_of
+from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import UsageError
 from tracelamp.common.findings import Finding, merged, some_of
-from tracelamp.model.arrays import Array
+from tracelamp.common.text import duration
 from tracelamp.model.owned import Metric
-
-LEAST_STEPS = 3
-_ALPHA = 0.05
-# Below these, a change is not worth naming, however sure it is.
-_LEAST_CHANGE = 0.02
-_LEAST_SHARE = 0.005
-
-Status = Literal["slower", "faster", "unchanged", "new", "vanished", "unknown"]
-_Group = tuple[list[Sample], list[Sample]]
-
-
-@dataclass
-class Change:
-    """Amounts are a step's, or where there are no steps the whole trace's. For memory, "slower" is more."""
-
-    owners: Owners
-    before: float
-    after: float
-    margin: float | None  # Of the difference.
-    calls_before: float
-    calls_after: float
-    status: Status
-    drift: float  # What the machine's speed alone multiplied it by.
-    source: str = ""
-
-    @property
-    def excess(self) -> float:
-        return self.after - self.before * self.drift
-
-    @property
-    def share(self) -> float | None:
-        return self.excess / (self.before * self.drift) if self.before else None
-
-    @property
-    def per_call_share(self) -> float | None:
-        known = self.before and self.calls_before and self.calls_after
-        return (
-            self.after / self.calls_after / (self.before * self.drift / self.calls_before) - 1
-            if known
-            else None
-        )
-
-    @property
-    def per_call_is_unchanged(self) -> bool:
-        return self.per_call_share is not None and abs(self.per_call_share) < _LEAST_CHANGE
 
 
 @dataclass
@@ -71,13 +26,18 @@ class Diff:
     steps: tuple[int, int] | None  # Compared, before and after. None where totals are compared instead.
     overall: Change  # The step's wall time. For memory, or with no steps, the metric's total.
     rows: list[Change]
+    drift: float  # The share by which operators that did not change took longer.
     findings: list[Finding]
+
+    @property
+    def has_drifted(self) -> bool:
+        return abs(self.drift) > LEAST_CHANGE
 
     def passes(self, limit: float) -> bool:
         overall = self.overall
         if overall.margin is None:
             return False
-        return overall.excess <= max(overall.margin, limit * overall.before * overall.drift)
+        return overall.excess <= max(overall.margin, limit * overall.before)
 
 
 def parse_limit(given: str) -> float:
@@ -98,8 +58,11 @@ def common_metric(before: View, after: View, asked: str | None) -> Metric:
 
 
 def default_keys(before: View, after: View, metric: Metric) -> tuple[str, ...]:
-    if all(view.coverage()["line"] >= 0.5 for view in (before, after)):
-        return ("line",)
+    views = (before, after)
+    known = [key for key in ("line", "module") if all(view.coverage()[key] >= 0.5 for view in views)]
+    telling = [key for key in known if any(tells_apart(top(view, (key,), metric, 1)) for view in views)]
+    if "line" in known:
+        return (next(iter(telling), "line"),)
     return ("kernel",) if metric == "device" else ("op",)
 
 
@@ -107,7 +70,9 @@ def compare(
     before: View, after: View, keys: tuple[str, ...], metric: Metric, *, allow_for_drift: bool = True
 ) -> Diff:
     rename: Callable[[str, str], str] = Moves(before, after).name
-    old, new = samples.by_step(before, keys, metric, rename), samples.by_step(after, keys, metric, _as_it_is)
+    allow_for_drift = allow_for_drift and metric == "host" and has_controls(before, after)
+    old = samples.by_step(before, keys, metric, rename, with_operators=allow_for_drift)
+    new = samples.by_step(after, keys, metric, _as_it_is, with_operators=allow_for_drift)
     shared = [kind for kind in old if kind in new]
     # One step of a kind has no spread, and would pass for certain.
     kinds = [kind for kind in shared if min(len(old[kind]), len(new[kind])) > 1] or shared
@@ -120,76 +85,30 @@ def compare(
         and all(len(side) > 1 for sides in groups for side in sides)
     )
     if not is_sure:
-        findings.append(
-            Finding(
-                "too-few-steps",
-                1,
-                f"{steps[0]} before and {steps[1]} after" if steps else "none can be paired",
-            )
-        )
+        counts = f"{steps[0]} before and {steps[1]} after" if steps else "none can be paired"
+        findings.append(Finding("too-few-steps", 1, counts))
+    drift = set_paces([at for was, _ in groups for at in was], [at for _, now in groups for at in now])
     groups = groups or [
         ([samples.whole(before, keys, metric, rename)], [samples.whole(after, keys, metric, _as_it_is)])
     ]
     by_wall_time = steps is not None and metric != "memory"
-    factor = drift(before, after) if by_wall_time and allow_for_drift else 1.0
-    overall, *rows = _changes(groups, factor, by_wall_time=by_wall_time, is_sure=is_sure)
-    if abs(overall.drift - 1) > _LEAST_CHANGE:
-        findings.append(Finding("machine-speed-differs", 1, f"{overall.drift - 1:+.0%} of the time"))
+    faults_ns = lost_to_page_faults(before, after, drift)
+    overall, *rows = changes(groups, drift, faults_ns, by_wall_time=by_wall_time, is_sure=is_sure)
+    if faults_ns > LEAST_CHANGE * overall.before:
+        findings.append(Finding("page-faults-differ", 1, f"up to {duration(faults_ns)} a step"))
+    if abs(drift.factor - 1) > LEAST_CHANGE:
+        findings.append(Finding("machine-speed-differs", 1, f"their time changed by {drift.factor - 1:+.0%}"))
     rows.sort(key=lambda row: (row.status == "unchanged", -abs(row.excess), row.owners))
     for row in rows if "line" in keys else ():
         row.source = source_of(after, row.owners[keys.index("line")])
-    lost = [finding for view in (before, after) for finding in view.findings if finding.severity != "info"]
-    return Diff(metric, keys, steps, overall, rows, merged([*findings, *lost]))
+    for side, view in (("before", before), ("after", after)):
+        serious = (finding for finding in view.findings if finding.severity != "info")
+        findings += [replace(at, detail=f"{side}: {at.detail}".removesuffix(": ")) for at in serious]
+    return Diff(metric, keys, steps, overall, rows, drift.factor - 1, merged(findings))
 
 
 def _as_it_is(key: str, name: str) -> str:
     return name
-
-
-def _changes(groups: list[_Group], factor: float, *, by_wall_time: bool, is_sure: bool) -> list[Change]:
-    """The whole, and then each owner."""
-    owners = sorted(
-        {name for sides in groups for side in sides for sample in side for name in sample.amounts}
-    )
-
-    def tabulated(row: Callable[[Sample], list[int]]) -> list[tuple[Array, Array]]:
-        def table(side: list[Sample]) -> Array:
-            return np.array([np.array(row(sample), float) / sample.ranks for sample in side])
-
-        return [(table(old), table(new)) for old, new in groups]
-
-    amounts = tabulated(
-        lambda at: [
-            at.step_ns if by_wall_time else at.amounts.total(),
-            *(at.amounts[name] for name in owners),
-        ]
-    )
-    calls = tabulated(lambda at: [at.calls.total(), *(at.calls[name] for name in owners)])
-    alpha = np.full(len(owners) + 1, _ALPHA)
-    old, new, _ = noise.difference(amounts, alpha)
-    least = _LEAST_SHARE * max(old[1:].sum(), new[1:].sum())
-    # Of many rows some would differ by chance, so the margins hold for all that matter together.
-    alpha[1:] /= max(int((np.maximum(old, new)[1:] >= least).sum()), 1)
-    columns = (*noise.difference(amounts, alpha), *noise.difference(calls, alpha)[:2])
-    changes = []
-    for name, was, now, margin, *counts in zip(
-        [(), *owners], *(column.tolist() for column in columns), strict=True
-    ):
-        status = _status(was * factor, now, margin if is_sure else None, least if name else 0)
-        changes.append(
-            Change(name, was, now, margin if is_sure else None, counts[0], counts[1], status, factor)
-        )
-    return changes
-
-
-def _status(before: float, after: float, margin: float | None, least: float) -> Status:
-    if bool(before) != bool(after):
-        return "new" if after else "vanished"
-    if margin is None:
-        return "unknown"
-    if abs(after - before) <= max(margin, least, _LEAST_CHANGE * before if least else 0):
-        return "unchanged"
-    return "slower" if after > before else "faster"
 
 
 def _unmatched(
@@ -225,6 +144,7 @@ def _options(view: View) -> dict[str, str]:
     has_shapes = any((work.shape >= 0).any() for part in view.parts for work in part.work.values())
     return {
         "lines": some_of(sorted({lines[part.trace.lines] for part in view.parts})),
+        "software": some_of(sorted({part.trace.software for part in view.parts} - {""})),
         "shapes": "shapes" if has_shapes else "no shapes",
         "memory": "memory" if any(part.digest.memory for part in view.parts) else "no memory",
     }

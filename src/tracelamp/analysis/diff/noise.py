@@ -10,24 +10,34 @@ from tracelamp.model.arrays import Array
 _MOST_FREEDOM = 200
 
 
-def difference(groups: list[tuple[Array, Array]], alpha: Array) -> tuple[Array, Array, Array]:
-    """Each column's mean before and after, and the margin of their difference, by Welch's method.
+# The steps of one kind before and after, a row each.
+Group = tuple[Array, Array]
 
-    A group is the steps of one kind before and after, a row each. Both sides weigh the groups alike,
-    so that a change in the mix of steps is no change in speed.
-    """
+
+def _weighed(groups: list[Group]) -> list[tuple[float, Group]]:
+    """Both sides weigh the groups alike, so that a change in the mix of steps is no change in speed."""
     total = sum(len(before) + len(after) for before, after in groups)
-    means, variance, spread = np.zeros((2, len(alpha))), np.zeros(len(alpha)), np.zeros(len(alpha))
-    for sides in groups:
-        weight = sum(map(len, sides)) / total
-        for side, steps in enumerate(sides):
-            means[side] += weight * steps.mean(axis=0)
-            if len(steps) > 1:
-                share = weight**2 * steps.var(axis=0, ddof=1) / len(steps)
-                variance, spread = variance + share, spread + share**2 / (len(steps) - 1)
+    return [(sum(map(len, sides)) / total, sides) for sides in groups]
+
+
+def means(groups: list[Group]) -> tuple[Array, Array]:
+    """Each column's, before and after."""
+    weighed = [[weight * steps.mean(axis=0) for steps in sides] for weight, sides in _weighed(groups)]
+    before, after = np.sum(weighed, axis=0)
+    return before, after
+
+
+def margin(groups: list[Group], alpha: Array) -> Array:
+    """Of the difference in each column's mean, by Welch's method."""
+    variance, spread = np.zeros(len(alpha)), np.zeros(len(alpha))
+    for weight, sides in _weighed(groups):
+        for steps in (steps for steps in sides if len(steps) > 1):
+            share = weight**2 * steps.var(axis=0, ddof=1) / len(steps)
+            variance, spread = variance + share, spread + share**2 / (len(steps) - 1)
     freedom = np.clip(variance**2 / np.maximum(spread, 1e-300), 1, _MOST_FREEDOM).astype(int)
     widths = [t_quantile(*pair) for pair in zip(freedom.tolist(), alpha.tolist(), strict=True)]
-    return means[0], means[1], np.array(widths) * np.sqrt(variance)
+    margins: Array = np.array(widths) * np.sqrt(variance)
+    return margins
 
 
 @functools.cache

@@ -9,6 +9,10 @@ from tracelamp.analysis.view import View
 from tracelamp.model import owned
 from tracelamp.model.owned import Metric
 
+LEAST_STEPS = 3
+_BUILT_IN = "aten::"  # The insides of any other operator may be what has changed.
+_CONTROL_KEYS = ("op", "shape", "module", "phase")
+
 Owners = tuple[str, ...]
 # Stage and batch size.
 Kind = tuple[str | None, int | None]
@@ -20,33 +24,61 @@ class Sample:
     step_ns: int = 0
     amounts: Counter[Owners] = field(default_factory=Counter)
     calls: Counter[Owners] = field(default_factory=Counter)
+    # The rest is for telling the machine's speed.
+    in_operators: Counter[Owners] = field(default_factory=Counter)  # That part of `amounts`.
+    operators: dict[Owners, tuple[int, int]] = field(
+        default_factory=dict
+    )  # Time and calls, by _CONTROL_KEYS.
+    pace: float = 1
 
 
 def by_step(
-    view: View, keys: tuple[str, ...], metric: Metric, rename: Callable[[str, str], str]
+    view: View,
+    keys: tuple[str, ...],
+    metric: Metric,
+    rename: Callable[[str, str], str],
+    *,
+    with_operators: bool,
 ) -> dict[Kind, list[Sample]]:
     samples: dict[tuple[Kind, int], Sample] = {}
     for part in view.parts:
         of_number = {}
         for step in view.steps(part):
-            # A job's first step is all one-off costs.
-            if step.number or not part.trace.process.promised or len(part.trace.steps) < 4:
-                sample = of_number[str(step.number)] = samples.setdefault(
-                    ((step.stage, step.batch_size), step.number), Sample()
-                )
-                sample.ranks += 1
-                sample.step_ns += step.time
-        for (number, *owners), (amount, calls) in grouped(
-            [(part, view.work(part, metric))], ("step", *keys)
-        ).items():
-            if number != owned.NO_STEP and number in of_number:
-                name = tuple(map(rename, keys, owners))
-                of_number[number].amounts[name] += amount
-                of_number[number].calls[name] += calls
+            kind = (step.stage, step.batch_size)
+            sample = of_number[str(step.number)] = samples.setdefault((kind, step.number), Sample())
+            sample.ranks += 1
+            sample.step_ns += step.time
+        works = [(part, view.work(part, metric))]
+        for (number, op, *owners), (amount, calls) in grouped(works, ("step", "op", *keys)).items():
+            if number in of_number:
+                sample, name = of_number[number], tuple(map(rename, keys, owners))
+                sample.amounts[name] += amount
+                sample.calls[name] += calls
+                sample.in_operators[name] += amount * (op != owned.PYTHON)
+        if with_operators:
+            _add_operators(of_number, grouped(works, ("step", *_CONTROL_KEYS)))
+    is_ours = any(part.trace.process.promised for part in view.parts)
     kinds: dict[Kind, list[Sample]] = {}
-    for (kind, _), sample in samples.items():
-        kinds.setdefault(kind, []).append(sample)
+    counts = Counter(kind for kind, _ in samples)
+    for (kind, position), sample in samples.items():
+        # A job's first step is all one-off costs, so it goes where enough others are left.
+        if position or not is_ours or counts[kind] <= LEAST_STEPS:
+            kinds.setdefault(kind, []).append(sample)
     return kinds
+
+
+def _add_operators(of_number: dict[str, Sample], sums: dict[Owners, tuple[int, int]]) -> None:
+    for (number, *owners), (time, calls) in sums.items():
+        if (
+            number in of_number
+            and time
+            and calls
+            and owners[0].startswith(_BUILT_IN)
+            and owned.NO_SHAPE not in owners
+        ):
+            known, name = of_number[number].operators, tuple(owners)
+            known_time, known_calls = known.get(name, (0, 0))
+            known[name] = (known_time + time, known_calls + calls)
 
 
 def whole(view: View, keys: tuple[str, ...], metric: Metric, rename: Callable[[str, str], str]) -> Sample:

@@ -198,6 +198,7 @@ class TorchBackend:
         return {
             "file": path.name,
             "version": str(self._torch.__version__),
+            "threads": self._torch.get_num_threads(),
             # Stopping synchronises this device, so a trace with no call to it shows that tracing failed.
             "device": self._device if self._device == device_in_use(self._torch) else None,
             "clock_marks_ns": self._clock_marks,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from tracelamp.common.runfolder import IN_ITS_CALLER
 from tracelamp.common.text import encodable
 
 # Children that wrappers add, which are no part of the path in the user's model.
@@ -64,10 +65,14 @@ class ModuleNames:
             seen[model.name] += model.has_state
             titles[model] = f"{model.name}#{seen[model.name]}" if seen[model.name] > 1 else model.name
         prefixed = len(with_parts) > 1
-        return [
-            encodable(".".join(filter(None, [titles[at.model] if prefixed or not at.path else "", at.path])))
-            for at in self._called
-        ]
+
+        def path(at: _Place) -> str:
+            if at.path:
+                return f"{titles[at.model]}.{at.path}" if prefixed else at.path
+            is_loose = not at.model.has_state and at.model not in with_parts
+            return IN_ITS_CALLER * is_loose + titles[at.model]
+
+        return [encodable(path(at)) for at in self._called]
 
     def _adopt(self, root: Any) -> _Place:
         """Names every module under `root` by its path from there."""
