@@ -6,13 +6,13 @@ TORCH := torch==2.13.0
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tracelamp-dev
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-xla test-cluster test-models test-sglang test-vllm lint bench docs tools
+.PHONY: demo test test-xla test-cluster test-models test-install test-docs test-sglang test-vllm lint bench docs tools
 
 demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
 
 test: $(VENV)/.develops tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (xla_server or cluster or model or sglang or vllm)" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (xla_server or cluster or model or install or docs or sglang or vllm)" $(ARGS)
 
 # XLA's profiler server binds every interface, so these run in a network that has loopback alone.
 test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready
@@ -23,6 +23,13 @@ test-cluster: $(VENV)/.develops tools
 
 test-models: $(VENV)/.develops $(TOOLS)/models/ready
 	$(BIN)/pytest -m model $(ARGS)
+
+test-install: $(VENV)/.develops $(TOOLS)/python3.10/ready $(TOOLS)/python3.14/ready $(TOOLS)/python3.15/ready
+	$(BIN)/pytest --numprocesses 2 -m install $(ARGS)
+
+# The manual's commands use fixed ports, and one starts XLA's server.
+test-docs: $(VENV)/.develops tools
+	$(LOOPBACK_ONLY) $(BIN)/pytest --numprocesses 2 -m docs $(ARGS)
 
 # These servers too bind every interface.
 test-sglang test-vllm: test-%: $(VENV)/.develops tools $(TOOLS)/models/ready $(TOOLS)/%/ready
@@ -39,6 +46,13 @@ $(TOOLS)/models/ready: | $(VENV)/.develops
 $(TOOLS)/xla/ready:
 	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=3.11 'pytorch=2.9.1=cpu_generic*' pip numpy
 	$(@D)/bin/pip install --quiet torch_xla==2.9.0 lightning==2.6.6
+	touch $@
+
+# The oldest Python and torch, the newest Python that has a torch, and the newest of all.
+$(TOOLS)/python3.10/ready: WITH = 'pytorch=2.4.1=cpu_generic*' numpy
+$(TOOLS)/python3.14/ready: WITH = 'pytorch=2.10.0=cpu_generic*' numpy
+$(TOOLS)/python%/ready:
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=$* $(WITH)
 	touch $@
 
 lint: $(VENV)/.develops

@@ -24,6 +24,7 @@ class Compiled:
     direct_share: float
     inferred_share: float
     fusions: list[Fusion]
+    lines: dict[str, str]  # By thunk, the line that has most of its time.
 
 
 def compiled(view: View, rows: int) -> Compiled | None:
@@ -40,9 +41,9 @@ def compiled(view: View, rows: int) -> Compiled | None:
         for row in top(view, ("program", "kernel"), "device").rows
         if row.owners in contents
     ]
-    return Compiled(
-        by_link["direct"] / by_link.total(), by_link["inferred"] / by_link.total(), fusions[:rows]
-    )
+    lines = {row.owners[0]: row.owners[1] for row in reversed(top(view, ("kernel", "line"), "device").rows)}
+    direct, inferred = (by_link[link] / by_link.total() for link in ("direct", "inferred"))
+    return Compiled(direct, inferred, fusions[:rows], lines)
 
 
 def compilations(view: View) -> list[Compilation]:

@@ -69,7 +69,7 @@ class Terminal:
         keys.sort(key=lambda key: not tells_apart(report.tops[key]))
         for at, key in enumerate(keys[: 3 if crowding < 2 else 2 if crowding < 4 else 1]):
             self._console.print()
-            table, notes = report.tops[key], wording.fusions(report) if key == "kernel" else report.source
+            table, notes = report.tops[key], wording.thunk_notes(report) if key == "kernel" else report.source
             self._table(replace(table, rows=table.rows[: 3 if at or crowding > 1 else 5]), notes)
         self.findings(serious, after_blank=True)
         if minor := [finding.code for finding in report.findings if finding.severity == "info"]:

@@ -11,6 +11,7 @@ from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import SlowStep
 from tracelamp.common.text import duration, plural, size
+from tracelamp.model.owned import UNOWNED
 from tracelamp.render.ranks import overview as overview_of_ranks
 
 PART_NAMES = {
@@ -121,7 +122,7 @@ def whole_run(report: Report) -> list[tuple[str, str]]:
         return []
     run, several = max(report.runs, key=lambda run: run.median_ns), len(report.runs) > 1
     facts = [f"median {duration(run.median_ns)}", f"longest {duration(run.longest_ns)}"]
-    facts += [] if run.data_wait_ns is None else [f"data wait {duration(run.data_wait_ns)}"]
+    facts += [] if run.data_wait_ns is None else [f"mean data wait {duration(run.data_wait_ns)}"]
     lines = [("All steps", f"{run.steps:,}{f' on rank {run.rank}' * several}: {', '.join(facts)}")]
     if len(run.points) >= _LEAST_TO_DRAW:
         lines.append(
@@ -160,12 +161,14 @@ def _sparkline(points: list[Point]) -> str:
     )
 
 
-def fusions(report: Report) -> dict[str, str]:
-    """What is inside each of the top fusions, by its name."""
-    return {
-        fused.kernel: _contents(fused)
-        for fused in reversed(report.compiled.fusions if report.compiled else [])
+def thunk_notes(report: Report) -> dict[str, str]:
+    """By a thunk's name: its line, or for one of the top fusions, what is inside it."""
+    if report.compiled is None:
+        return {}
+    lines = {
+        name: line.rpartition("/")[2] for name, line in report.compiled.lines.items() if line not in UNOWNED
     }
+    return lines | {fused.kernel: _contents(fused) for fused in reversed(report.compiled.fusions)}
 
 
 def _contents(fused: Fusion) -> str:

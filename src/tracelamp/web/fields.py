@@ -12,7 +12,8 @@ from tracelamp.common.stages import IDLE, stage_name
 
 _ACTIVITIES = {"CPU": "ops", "GPU": "device", "XPU": "device", "MEM": "memory"}
 _FLAGS = ("profile_by_stage", "with_stack", "record_shapes", "merge_profiles", "detailed_annotations")
-_OTHERS = (
+FIELDS = (
+    *_FLAGS,
     "output_dir",
     "start_step",
     "num_steps",
@@ -49,7 +50,7 @@ def parse(body: object, allowed: Path) -> Asked:
         raise FieldError("body", "must be a JSON object")
     given = {key: value for key, value in body.items() if value is not None}
     for key in given:
-        if key not in (*_FLAGS, *_OTHERS):
+        if key not in FIELDS:
             raise FieldError(key if _NAME.fullmatch(key) else "body", "is not a field of /start_profile")
         if key in _FLAGS and not isinstance(given[key], bool):
             raise FieldError(key, "must be true or false")

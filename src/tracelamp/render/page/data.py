@@ -76,7 +76,7 @@ def page_data(view: View, peak: GivenPeak | None) -> dict[str, Any]:
         (len(summary.runs) - _MOST_RUNS, "ranks of the whole-run chart"),
     ):
         left_out += [f"{count:,} {what}"] if count > 0 else []
-    fusions = wording.fusions(summary)
+    notes = wording.thunk_notes(summary)
     data = {
         "metrics": metrics,
         "flame": _flame(tree, metrics, texts),
@@ -91,7 +91,7 @@ def page_data(view: View, peak: GivenPeak | None) -> dict[str, Any]:
                         row.amount,
                         row.count,
                         row.freed_bytes,
-                        texts(fusions.get(row.name) if table.key == "kernel" else None),
+                        texts(notes.get(row.name) if table.key == "kernel" else None),
                     ]
                     for row in table.rows
                 ],
