@@ -50,7 +50,7 @@ def names():
     yield from (
         f"variable {name}" for name in set(re.findall(r"TRACELAMP_[A-Z_]+", source)) - {REQUEST_VARIABLE}
     )
-    yield from (f"format {name} {suffix}" for name, known in FORMATS.items() for suffix in known.suffixes)
+    yield from (f"format {name} {known.suffix}" for name, known in FORMATS.items())
     yield from (
         f"route {method} {route.path}"
         for route in make_app(None, None).routes

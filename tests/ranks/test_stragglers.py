@@ -13,6 +13,7 @@ import pytest
 from support import Script, cli, event, findings, frame, free_port, kernel, launch, op, step, write
 
 import tracelamp
+from tracelamp.analysis.report import report as report_of
 
 pytestmark = pytest.mark.cluster
 
@@ -175,7 +176,7 @@ def test_waiting_transfer_and_bandwidth(tmp_path):
     cause = late["causes"][0]
     assert (late["rank"], late["delay_ns"]) == (2, 4_000_000)
     assert (cause["op"], cause["line"], cause["excess_ns"]) == ("aten::mm", "net.py:5", 4_000_000)
-    assert cluster["heat"]["values_ns"] == [[0, 0, 4_000_000, 0]] * 4
+    assert report_of(tracelamp.load(tmp_path)._view).cluster.heat.values_ns == [[0, 0, 4_000_000, 0]] * 4
 
 
 def test_sequence_numbers_match_windows_that_begin_apart(tmp_path):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracelamp.common.memo import remembered
 from tracelamp.common.roles import LINE_WORTH
 from tracelamp.model import owned
 from tracelamp.model.arrays import NONE, Array, Interner
@@ -45,6 +46,7 @@ def owners_of(stacks: Stacks) -> tuple[list[str], dict[str, Array]]:
     return list(names), columns
 
 
+@remembered
 def _entering(outer: _Owners, frame: Frame) -> _Owners:
     if frame.kind == "python":
         if frame.role == "backward":

@@ -78,7 +78,8 @@ def _compact(keys: Array, size: int) -> tuple[Array, int]:
 def sum_by(groups: Array, values: Array, size: int) -> Array:
     """Exact integer sums; bincount would go through floats."""
     sums = np.zeros(size, np.int64)
-    np.add.at(sums, groups, values.astype(np.int64, copy=False))
+    # An unpickled array has a dtype object of its own, which sends `at` down a path 20 times slower.
+    np.add.at(sums, groups, values.astype(np.int64, copy=False).view(np.int64))
     return sums
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracelamp.common.memo import remembered
 from tracelamp.model.arrays import Array, none
 from tracelamp.model.trace import Cost, Costs
 
@@ -32,6 +33,7 @@ _SEPARATOR = "\x1f"
 Shape = list[int]
 
 
+@remembered
 def has_cost(op: str) -> bool:
     return op in _FIRST_MATRIX or op in _CONVOLUTIONS or bool(_ATTENTION.fullmatch(op))
 
@@ -64,6 +66,7 @@ def costs(keys: Array | None, names: list[str]) -> Costs:
     return Costs(list(filter(None, parsed)), rows[known[which]], (np.cumsum(known) - 1)[which][known[which]])
 
 
+@remembered
 def _parse(key: str) -> Cost | None:
     op, *fields = key.split(_SEPARATOR)
     try:

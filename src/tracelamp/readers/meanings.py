@@ -1,10 +1,10 @@
 """What the names of kernels, runtime calls and annotations say about them."""
 
 import re
-from functools import lru_cache
 
 import numpy as np
 
+from tracelamp.common.memo import remembered
 from tracelamp.model.arrays import Array
 from tracelamp.model.trace import Meaning
 
@@ -37,6 +37,6 @@ def meanings(names: list[str], used: Array) -> Array:
     return found
 
 
-@lru_cache(maxsize=4096)  # Ranks repeat each other's names.
+@remembered
 def _meaning(name: str) -> Meaning:
     return next((meaning for meaning, pattern in _COMPILED if pattern.search(name)), Meaning.PLAIN)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracelamp.common.memo import remembered
 from tracelamp.model.arrays import Array, none
 from tracelamp.model.trace import Message, Messages
 
@@ -35,10 +36,12 @@ _ELEMENT_BYTES = {
 _SEPARATOR = "\x1f"
 
 
+@remembered
 def describes_one(name: str) -> bool:
     return bool(_DESCRIBING.match(name))
 
 
+@remembered
 def operation(name: str) -> str:
     plain = re.sub(r"[_-]", "", name[:100].partition("(")[0].lower())
     return next((op for spelled, op in _OPERATIONS.items() if spelled in plain), "")
@@ -57,6 +60,7 @@ def messages(keys: Array | None, names: list[str]) -> Messages:
     return Messages([_parse(names[at]) for at in distinct.tolist()], rows, which)
 
 
+@remembered
 def _parse(written: str) -> Message:
     name, *fields = written.split(_SEPARATOR)
     try:

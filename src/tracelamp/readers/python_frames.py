@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tracelamp.common import limits, roles
+from tracelamp.common.memo import remembered
 from tracelamp.model.arrays import NONE, Array, pick, runs
 from tracelamp.model.nesting import Nesting, nest
 from tracelamp.model.stacks import Frame, StackBuilder
@@ -92,6 +93,7 @@ class _Parser:
         return row
 
 
+@remembered
 def _python_frame(name: str) -> Frame:
     match = _FUNCTION.fullmatch(name)
     if match is None:

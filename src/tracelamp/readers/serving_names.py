@@ -2,6 +2,7 @@
 
 import re
 
+from tracelamp.common.memo import remembered
 from tracelamp.common.stages import DECODE, IDLE, MIXED, PREFILL, Label, stage_name
 
 _N = r"(\d{1,15})"
@@ -14,6 +15,7 @@ _VLLM_TOKENS = re.compile(
 _CAPTURE = re.compile(rf"capture_{_N}_\w+")
 
 
+@remembered
 def sglang_step(name: str) -> Label | None:
     match = _SGLANG.fullmatch(name)
     if match is None:
@@ -26,6 +28,7 @@ def sglang_step(name: str) -> Label | None:
     )
 
 
+@remembered
 def vllm_step(name: str) -> Label | None:
     if match := _VLLM_TOKENS.fullmatch(name):
         new, new_tokens, running, running_tokens = map(int, match.groups())

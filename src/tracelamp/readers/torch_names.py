@@ -1,9 +1,9 @@
 """What the names that PyTorch gives its spans mean, in whichever format they arrive."""
 
 import re
-from functools import lru_cache
 
 from tracelamp.common import lightning_actions
+from tracelamp.common.memo import remembered
 from tracelamp.model.arrays import NONE
 from tracelamp.model.stacks import Frame
 
@@ -14,11 +14,13 @@ _FUSED_KERNEL = re.compile(r"(graph_\d+_)?cpp_fused\w*")
 _PHASE_ANNOTATIONS = (("enumerate(DataLoader)#", "data"), ("Optimizer.", "optimizer"))
 
 
+@remembered
 def step_number(name: str) -> int:
     match = _STEP.fullmatch(name)
     return int(match[1]) if match else NONE
 
 
+@remembered
 def is_annotation(name: str) -> bool:
     """For formats in which torch's own annotations cannot be told from operators by category."""
     return name.startswith("ProfilerStep#") or _annotated_phase(name) is not None
@@ -28,7 +30,7 @@ def special_frames(names: list[str]) -> dict[int, Frame]:
     return {number: frame for number, frame in enumerate(map(_special_frame, names)) if frame is not None}
 
 
-@lru_cache(maxsize=4096)  # Ranks repeat each other's names.
+@remembered
 def _special_frame(name: str) -> Frame | None:
     if name.startswith(_AUTOGRAD_WRAPPER):
         return Frame("op", name, role="backward", wraps=name.removeprefix(_AUTOGRAD_WRAPPER))

@@ -56,7 +56,9 @@ def report(summary: Report) -> dict[str, Any]:
         step_log=[asdict(run) for run in summary.runs],
         breakdown=summary.breakdown and asdict(summary.breakdown),
         rates=[asdict(rate) for rate in summary.rates[:_MOST_RATES]],
-        memory=[asdict(use) for use in summary.memory],
+        memory=[
+            {key: value for key, value in asdict(use).items() if key != "curve"} for use in summary.memory
+        ],
         verdict=summary.diagnosis.verdict,
         healthy=summary.diagnosis.healthy,
         advice=[asdict(advice) for advice in summary.diagnosis.advice],
@@ -71,7 +73,6 @@ def _cluster(cluster: Cluster) -> dict[str, Any]:
         "confidence": cluster.confidence,
         "clocks": [asdict(clock) for clock in cluster.clocks],
         "collectives": [asdict(known) for known in cluster.collectives],
-        "heat": cluster.heat and vars(cluster.heat),
     }
 
 

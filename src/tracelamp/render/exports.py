@@ -82,27 +82,27 @@ def _parquet(out: BinaryIO, job: _Job) -> None:
 
 
 class Format(NamedTuple):
-    suffixes: tuple[str, ...]
+    suffix: str
     write: Callable[[BinaryIO, _Job], None]
 
 
 FORMATS = {
-    "svg": Format((".svg",), _svg),
-    "folded": Format((".folded",), _folded),
-    "speedscope": Format((".speedscope.json",), _speedscope),
-    "pprof": Format((".pb.gz", ".pprof"), _pprof),
-    "perfetto": Format((".pftrace", ".perfetto-trace"), _perfetto),
-    "chrome": Format((".trace.json.gz",), _chrome),
-    "parquet": Format((".parquet",), _parquet),
+    "svg": Format(".svg", _svg),
+    "folded": Format(".folded", _folded),
+    "speedscope": Format(".speedscope.json", _speedscope),
+    "pprof": Format(".pb.gz", _pprof),
+    "perfetto": Format(".pftrace", _perfetto),
+    "chrome": Format(".trace.json.gz", _chrome),
+    "parquet": Format(".parquet", _parquet),
 }
 
 
 def choose_format(path: Path, asked: str | None) -> str:
     wanted = path.name.lower() if asked is None else f".{asked.lower().lstrip('.')}"
     for name, known in FORMATS.items():
-        if wanted.endswith(known.suffixes) or (asked is not None and wanted == f".{name}"):
+        if wanted.endswith(known.suffix) or (asked is not None and wanted == f".{name}"):
             return name
-    choices = ", ".join(f"{name} ({known.suffixes[0]})" for name, known in FORMATS.items())
+    choices = ", ".join(f"{name} ({known.suffix})" for name, known in FORMATS.items())
     problem = (
         f"Cannot tell the format from the name {path.name!r}"
         if asked is None

@@ -151,7 +151,10 @@ def _pieces(blocks: Iterator[bytes]) -> Iterator[_Piece]:
             held, held_bytes, is_first = [], 0, False
     # The last piece always takes the slow path, so it is kept short.
     text = b"".join(held)
-    if boundary := BOUNDARY.search(text, max(len(text) - 16 * _BOUNDARY_SEARCHED, 0)):
+    found = (
+        BOUNDARY.search(text, max(len(text) - size, 0)) for size in (_BOUNDARY_SEARCHED, 1 << 16, 1 << 18)
+    )
+    if boundary := next(filter(None, found), None):
         yield text[: boundary.end()], is_first, False
         text, is_first = text[boundary.end() :], False
     yield text, is_first, True
