@@ -333,6 +333,28 @@ def test_a_main_thread_that_waits_for_a_signal_is_not_woken(tmp_path):
     assert cli("run", "-o", script.out, script.path).stdout == "[True]\n"
 
 
+def test_in_standby_the_worker_of_such_a_thread_can_be_captured(tmp_path):
+    source = """
+        import os, signal, threading, time, torch
+
+        def work():
+            model = torch.nn.Linear(8, 8)
+            while not os.path.exists("finish"):
+                model(torch.ones(8))  # works
+                time.sleep(0.02)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        threading.Thread(target=work, daemon=True).start()
+        signal.pause()
+    """
+    script = Script(tmp_path, source)
+    with script.running("--standby"):
+        until(lambda: list(script.out.glob("*/steps.bin")))
+        cli("capture", script.out, "--steps", 2, "-o", tmp_path / "got")
+    assert (script.line("works"), "aten::addmm") in times(tracelamp.load(tmp_path / "got"), "line,op")
+
+
 def test_a_closed_pipe_loses_neither_the_status_nor_the_page(tmp_path):
     script = Script(tmp_path, "import sys\nsum(range(1000))\nsys.exit(7)\n")
     reader, writer = os.pipe()

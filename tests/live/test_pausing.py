@@ -274,5 +274,6 @@ def test_a_resume_inside_backward_takes_effect_by_the_next_step(tmp_path):
                 if number == 1:
                     result.register_hook(lambda _: recorder.resume())
                 result.sum().backward()
-    owners = times(tracelamp.load(tmp_path / "out"), "op,step")
-    assert sorted(str(step) for op, step in owners if op == "aten::sum") == ["0", "2", "3"]
+    run = tracelamp.load(tmp_path / "out")
+    assert sorted(str(step) for op, step in times(run, "op,step") if op == "aten::sum") == ["0", "2", "3"]
+    assert findings(run) == {"resumed-late": 1}

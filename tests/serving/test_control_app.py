@@ -83,6 +83,12 @@ def test_states_and_profile_stages(server):
     assert stage_counts(tracelamp.load(server.status()["files"])) == {"decode": 4}
 
 
+def test_a_stop_names_the_stage_that_was_never_recorded(server):
+    server.post("/start_profile", {"profile_by_stage": True, "min_batch": 3, "num_steps": 1})
+    until(lambda: server.status()["recorded"])
+    assert "recorded 0 of 1 decode steps, 1 of 1 prefill steps" in server.post("/stop_profile").text
+
+
 def test_capture_drives_it_and_explains_a_wrong_key_and_no_traffic(server, tmp_path):
     run, said = capture_while(
         None, server.url, tmp_path / "a", "--by-stage", "--steps", 2, env={"TRACELAMP_API_KEY": "sesame"}

@@ -92,13 +92,16 @@ class Plan:
         """The stages that it still waits for, of those that the job is known to have."""
         if self.ended_by is not None or self.is_out_of_time:
             return set()
+        return self.expected(known_stages) - self._finished
+
+    def expected(self, known_stages: Iterable[str]) -> set[str | None]:
         expected: set[str | None] = {None}
         if self._by_stage:
             expected = {*self.request.stages} or {*known_stages, *self._seen} - {IDLE} or expected
             if not self.request.stages and expected & {*SERVING_STAGES}:
                 # Mixed and draft steps are taken as they come. A server may never run another.
                 expected = expected - {*SERVING_STAGES, None} | {PREFILL, DECODE}
-        return expected - self._finished
+        return expected
 
     def _admits(self, label: Label) -> bool:
         request = self.request

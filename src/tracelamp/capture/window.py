@@ -34,6 +34,7 @@ class Window:
         self._packs = plan.trigger != "start" or plan.request.by_stage or plan.request.every is not None
         self.context = WindowContext(warm_up, self.note, [], attend)
         self.pauses = Pauses(self.record.pauses, self._containing)
+        self._resumed_late = False
         self.start_wait_ns = self._faults_before = 0
         self._waiting = backends
         self._backends: list[Backend] = []
@@ -63,6 +64,7 @@ class Window:
         """Pauses these activities and no others. False if it must be called again, at a safe point."""
         is_safe = self.is_on_this_thread and self.can_stop()
         self.pauses.follow(self._backends, wanted, asked, is_safe=is_safe, may_switch=may_switch)
+        self._resumed_late |= self.is_on_this_thread and not is_safe and not self.pauses.is_at(wanted)
         return is_safe or not may_switch
 
     def began_paused(self, since_ns: int) -> None:
@@ -102,6 +104,8 @@ class Window:
         self.pauses.finish(record.end_ns)
         for method in self.pauses.methods:
             self.note("paused", method)
+        if self._resumed_late:
+            self.note("resumed-late")
         for missed in self.threads.finish(record.end_ns - record.start_ns):
             self.note("other-thread-missed", missed)
         running, self._backends = self._backends, []

@@ -112,6 +112,12 @@ _RECORDING = {
         "Recording was paused. What ran then is left out, and that time is neither idle nor in a step's time.",
         "None needed. A masked collector ran on, so it still cost time and space.",
     ),
+    "resumed-late": Entry(
+        "warning",
+        "windows",
+        "Recording was resumed where torch cannot be switched on, such as inside backward, so it stayed paused longer.",
+        "Resume before that call begins.",
+    ),
     "unknown-activity": Entry(
         "warning",
         "calls",

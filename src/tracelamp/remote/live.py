@@ -113,10 +113,11 @@ class Capture:
         for member in self.members:
             progress = member.progress
             if asked and not member.problem and progress["windows"] and progress["ended_by"] != "steps":
+                recorded = dict.fromkeys(progress["expected"], 0) | progress["recorded"]
                 why = {"quiet": "no more came", "stop": "it was stopped"}.get(
                     progress["ended_by"], "the job ended"
                 )
-                found.append(f"{member.process.name} recorded {counted(progress['recorded'], asked)}: {why}")
+                found.append(f"{member.process.name} recorded {counted(recorded, asked)}: {why}")
         return found
 
     def _problem(self, progress: Message) -> str | None:
@@ -223,6 +224,7 @@ class Capture:
         member.progress = {
             "state": "done",
             "recorded": {"": sum(len(entry["steps"]) for entry in saved)},
+            "expected": [],
             "ended_by": saved[-1]["ended_by"],
             "windows": [entry["folder"] for entry in saved],
             "faults": [],

@@ -83,7 +83,8 @@ class Profiles:
             self._capture.end()
         self.wait()
         status = self._status
-        return [*status["problems"], *["the files are not written yet"] * (status["state"] != "idle")]
+        unwritten = ["the files are not written yet"] * (status["state"] != "idle")
+        return [*status["problems"], *status["shortfalls"], *unwritten]
 
     def wait(self) -> None:
         if self._finisher is not None:

@@ -77,6 +77,7 @@ class Commands:
         return {
             "state": under_way if self._recorder.agenda.order is plan else "done",
             "recorded": {stage or "": count for stage, count in list(plan.recorded.items())},
+            "expected": sorted(filter(None, plan.expected(list(self._recorder.agenda.stages)))),
             "ended_by": plan.ended_by,
             "windows": list(plan.windows),
             "faults": [asdict(note) for note in plan.faults],
