@@ -4,6 +4,7 @@ set -euo pipefail
 micromamba create --quiet --yes --prefix "$1" --channel conda-forge python=3.11 'pytorch=2.9.1=cpu_generic*' \
     'torchvision=0.24.*=cpu*' libnuma pip numpy ninja 'setuptools<80' setuptools-scm wheel packaging jinja2 regex
 export PATH="$1/bin:$PATH" VLLM_TARGET_DEVICE=cpu
+export VLLM_CPU_DISABLE_AVX512=true  # With it, the build clones oneDNN from the network.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 pip install --quiet 'cmake>=3.26,<4'

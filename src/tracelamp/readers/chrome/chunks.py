@@ -100,7 +100,7 @@ def _use(ph: str, cat: str, name: str) -> int:
 
 def _to_columns(events: list[Event]) -> Chunk:
     sites: Interner[tuple[str, str, str, Id, Id]] = Interner()
-    site = sites.numbers([(at.ph, at.cat, at.name, at.pid, at.tid) for at in events])
+    site = sites.numbers((at.ph, at.cat, at.name, at.pid, at.tid) for at in events)
     use = np.array([_use(ph, cat, name) for ph, cat, name, *_ in sites], np.int8)[site]
 
     def used_as(wanted: int) -> list[Event]:
