@@ -119,9 +119,8 @@ def _busy_share(job: Job) -> float:
 
 def _use(job: Job) -> str:
     """Healthy does not mean that all the work is needed, so it says where to start."""
-    busy = f" The device works for {_busy_share(job):.0%} of a step." * (
-        job.has_accelerator and job.has_steps
-    )
+    is_on_a_device = job.has_accelerator and job.has_steps
+    busy = f" The device works for {_busy_share(job):.0%} of a step." if is_on_a_device else ""
     for key in ("line", "module", "op"):
         table = top(job.view, (key,), job.view.default_metric, 1)
         if tells_apart(table) and (row := table.rows[0]).owners[0] not in owned.UNOWNED:
