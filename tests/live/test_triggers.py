@@ -68,6 +68,31 @@ def test_a_stall_that_holds_the_gil_and_a_collection_are_named_and_cool_down(tmp
     assert "in garbage collection" in cli("report", script.out).stdout
 
 
+def test_a_stall_is_never_blamed_on_the_profilers_own_code(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        import ctypes, sys, time, tracelamp
+        from tracelamp.capture.session import Session
+        with tracelamp.profile("out", standby=True, on_slow=3, steps=2) as recorder:
+            for step in range(30):
+                with recorder.step():
+                    time.sleep(0.002)
+                    if step == 20:
+                        sys.setswitchinterval(10)  # The sampler's turn comes only with the next sleep.
+                        ctypes.PyDLL(None).usleep(300_000)  # holds
+                        Session.current.recorder.guard.run(time.sleep, 0.1)  # waits
+        """,
+    )
+    assert script.bare().returncode == 0
+    (slow,) = (
+        at for at in tracelamp.load(script.out).report()["step_log"][0]["slow_steps"] if at["step"] == 20
+    )
+    named = {at["line"]: at["time_ns"] for at in slow["lines"]}
+    assert 0 < named[script.line("waits")] < 300e6
+    assert named.keys() <= {script.line("holds"), script.line("waits")}
+
+
 @pytest.mark.parametrize(
     ("budget", "kept"), [([], [21, 22, 31, 32, 41, 42]), (["--keep-mb", "0.0001"], [41, 42])]
 )

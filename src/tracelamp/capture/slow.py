@@ -105,7 +105,8 @@ class SlowWatch:
         frame = sys._current_frames().get(step.thread)
         if self._samples[0] is not step:
             self._samples = (step, Counter())
-        if frame is not None:
+        # A long wait for the GIL that ends in our own code has missed the call that held it.
+        if frame is not None and not (time_ns > _LEAST_DELAY_NS and stacks.is_ours(frame.f_code.co_filename)):
             stack, samples = stacks.sample(frame), self._samples[1]
             if stack in samples or len(samples) < _MOST_STACKS:
                 samples[stack] += time_ns
