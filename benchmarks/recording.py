@@ -20,7 +20,8 @@ import tracelamp
 
 WINDOW_STEPS = 40
 ROUNDS = 25
-OUTSIDE_ROUNDS = 60
+OUTSIDE_ROUNDS = 100
+TABLE_ROUNDS = 5
 STEPS_A_TURN = 6
 
 
@@ -89,7 +90,8 @@ def outside_the_window(name, step, scratch, targets):
         targets.hold(f"{name} step {when} the window, over bare", statistics.median(ratios), at_most=1.02)
 
 
-def first_table(job, scratch, targets):
+def to_a_table(job, scratch):
+    """The seconds that torch takes, and then tracelamp."""
     profiler = torch_profiler()
     profiler.start()
     median_step(job.train, WINDOW_STEPS)
@@ -106,11 +108,17 @@ def first_table(job, scratch, targets):
         began = time.perf_counter()
     uncached = {**os.environ, "TRACELAMP_CACHE": str(new_folder(scratch))}
     subprocess.run([*TRACELAMP, "top", folder, "--by", "line"], check=True, capture_output=True, env=uncached)
-    ours = time.perf_counter() - began
+    return theirs, time.perf_counter() - began
+
+
+def first_table(job, scratch, targets):
+    rounds = [to_a_table(job, scratch) for _ in range(TABLE_ROUNDS)]
+    theirs, ours = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"end of a {WINDOW_STEPS}-step window to a table: {theirs:.1f} s for torch, {ours:.2f} s for tracelamp"
     )
-    targets.hold("times faster to the first table", theirs / ours, at_least=8)
+    ratio = statistics.median(theirs / ours for theirs, ours in rounds)
+    targets.hold("times faster to the first table", ratio, at_least=8)
 
 
 def import_time(targets):
