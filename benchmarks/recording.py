@@ -19,7 +19,7 @@ from common import TRACELAMP, Targets
 import tracelamp
 
 WINDOW_STEPS = 40
-ROUNDS = 25
+ROUNDS = 80
 OUTSIDE_ROUNDS = 100
 TABLE_ROUNDS = 5
 STEPS_A_TURN = 6

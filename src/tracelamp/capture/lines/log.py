@@ -19,8 +19,11 @@ from tracelamp.common import roles
 from tracelamp.common.runfolder import LEAVE_ALL, LINE_BITS
 from tracelamp.common.text import encodable
 
-# A library's attribute access runs constantly and is never the answer. Its caller's line gets the time.
-_ATTRIBUTE_ACCESS = frozenset({"__getattribute__", "__getattr__", "__setattr__"})
+# In a library, attribute access and comprehensions run constantly and are never the answer. Their caller's
+# line gets the time.
+_PART_OF_ITS_CALLER = frozenset(
+    {"__getattribute__", "__getattr__", "__setattr__", "<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+)
 
 # The size estimate. A record takes 16 bytes; a gap longer than any plain line of Python is taken to
 # hold operators, whose events (with their share of backward) take about this much in a trace file.
@@ -139,7 +142,7 @@ class LineLog:
             watch, role = Watch.MUTE, "import" if self.context.warm_up else "framework"
         elif role == "compile":
             watch = Watch.MUTE
-        elif role == "framework" or (role == "library" and code.co_name in _ATTRIBUTE_ACCESS):
+        elif role == "framework" or (role == "library" and code.co_name in _PART_OF_ITS_CALLER):
             return None
         else:
             watch = Watch.CALLS if role == "backward" else Watch.LINES
