@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli, kill_tree, until
+from support import ROOT, cli, free_port, kill_tree, until
 
 HERE = Path(__file__).parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,6 +35,7 @@ class Sandbox(ExitStack):
         super().__init__()
         self.folder = folder
         self.variables = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        self.variables["PET_MASTER_PORT"] = str(free_port())  # For torchrun, as pages run side by side.
         (folder / "package").mkdir()
         for name in ("train.py", "package/train.py"):
             shutil.copy(HERE / "jobs" / job, folder / name)
@@ -88,15 +89,15 @@ def test_its_code_runs(page, tmp_path):
 
 @pytest.mark.docs
 def test_the_readme_shows_what_the_demo_prints(tmp_path):
-    def shape(text):
-        """Labels, and the source of the first row."""
-        head, _, table = text[text.index("Verdict") :].partition("\n\n")
-        labels = [line.split()[0] for line in head.splitlines() if not line.startswith(" ")]
-        return labels, table.splitlines()[0].split(), table.splitlines()[1].split()[4:6]
-
     shown = next(code for _, language, code in BLOCK.findall(PAGES[0].read_text()) if language == "text")
-    printed = cli("run", "-o", tmp_path / "out", "examples/train_transformer.py", cwd=ROOT).stderr
-    assert shape(shown) == shape(printed)
+    head, _, table = shown.partition("\n\n")
+    demo = ("run", "-o", tmp_path / "out", "examples/train_transformer.py")
+    printed = cli(*demo, cwd=ROOT, env={"COLUMNS": "110"}).stderr
+    for label in re.findall(r"^\w+", head, re.MULTILINE):
+        assert f"\n{label} " in printed
+    titles, first, *_ = table.splitlines()
+    assert titles.split() in map(str.split, printed.splitlines())
+    assert first[first.index("examples/") :] in printed
 
 
 def anchors(page):
