@@ -6,7 +6,10 @@ from tracelamp.cli import options
 
 
 def doctor(as_json: options.Json = False, debug: options.Debug = False) -> None:
-    """Record one real operator for each installed framework and device, and say what works."""
+    """Check that recording works here.
+
+    It records one real operator for each installed framework and device.
+    """
     from dataclasses import asdict
 
     from tracelamp.cli.checkup import examine

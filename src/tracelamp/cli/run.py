@@ -72,7 +72,10 @@ def run(
     ] = None,
     debug: options.Debug = False,
 ) -> None:
-    """Record an unchanged program and its child processes, and print a summary."""
+    """Record an unchanged program, and print a summary.
+
+    Its child processes are recorded too. Options go before the program.
+    """
     from tracelamp.capture.request import Request
     from tracelamp.cli import launcher
     from tracelamp.remote.job import forget_dead_processes
