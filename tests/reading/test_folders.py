@@ -35,7 +35,9 @@ def test_a_folder_may_mix_ranks_windows_and_other_files(tmp_path):
     assert times(tracelamp.load(tmp_path / "[cd]", tmp_path / "c"), "rank") == {"0": 111_000, "1": 37_000}
 
 
-@pytest.mark.parametrize("content", [b"", b'{"schemaVersion": 1, "deviceProp', gzip.compress(b"{}")[:12]])
+@pytest.mark.parametrize(
+    "content", [b"", b'{"schemaVersion": 1, "deviceProp', gzip.compress(b"{}", mtime=0)[:12]]
+)
 def test_a_trace_that_cannot_be_read_is_an_error_alone_and_a_finding_among_others(tmp_path, content):
     bad = write(tmp_path, content, "rank-1.pt.trace.json")
     assert str(bad) in cli("report", bad, status=2).stderr
