@@ -2,11 +2,11 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from typing import Literal
 
 Role = Literal["user", "model", "library", "framework", "generated", "backward", "import", "compile"]
 
-# Which line owns the time: the innermost of those worth most.
 LINE_WORTH = {"user": 3, "model": 3, "library": 2, "framework": 1, "backward": 1}
 
 _FRAMEWORKS = frozenset(
@@ -38,6 +38,25 @@ _COMPILER_ENTRIES = {
 }
 _SAMPLE_MODELS = ("lightning/pytorch/demos/", "pytorch_lightning/demos/", "jax/example_libraries/")
 _BACKWARD_CALLS = frozenset({"backward", "grad"})
+
+
+def takes_over(inner: str, outer: str) -> bool:
+    """Whether a frame's line owns the time in place of its caller's. The user's code outranks a library's."""
+    return LINE_WORTH.get(inner, 0) >= max(LINE_WORTH.get(outer, 0), 1)
+
+
+def owning_index(roles: Sequence[str]) -> int:
+    """Which frame of a stack, given outermost first, owns its time. The innermost if no role counts."""
+    owner, owner_role = len(roles) - 1, ""
+    for at, role in enumerate(roles):
+        if takes_over(role, owner_role):
+            owner, owner_role = at, role
+    return owner
+
+
+def is_framework_code(role: str) -> bool:
+    """False for the user's code, a model's and any other library's."""
+    return not takes_over(role, "library")
 
 
 def classify(path: str, function: str) -> tuple[Role, str]:
