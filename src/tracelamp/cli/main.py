@@ -9,6 +9,7 @@ import typer
 
 from tracelamp._version import __version__
 from tracelamp.cli import capture, check, ctl, diff, doctor, export, options, report, run, sql, top
+from tracelamp.common.debug import is_debugging
 from tracelamp.common.errors import TracelampError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -56,7 +57,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except Exception as error:
-        if options.debugging:
+        if is_debugging():
             raise
         options.say_failure(error)
         sys.exit(error.exit_status if isinstance(error, TracelampError) else 2)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tracelamp.common.debug import start_debugging
 from tracelamp.common.errors import TracelampError, UsageError
 from tracelamp.common.findings import Finding
 from tracelamp.common.text import printable
@@ -16,12 +17,10 @@ if TYPE_CHECKING:
 
 _PROGRESS_AFTER_SECONDS = 0.7
 
-debugging = False
-
 
 def _set_debugging(asked: bool) -> None:
-    global debugging
-    debugging = debugging or asked
+    if asked:
+        start_debugging()
 
 
 Paths = Annotated[

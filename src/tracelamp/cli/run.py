@@ -13,6 +13,7 @@ from tracelamp.cli import options, recording
 from tracelamp.cli.program import command_for
 from tracelamp.cli.recording import quoted
 from tracelamp.common import runfolder
+from tracelamp.common.debug import is_debugging
 from tracelamp.common.errors import UsageError
 from tracelamp.common.extras import needs_extra
 
@@ -129,7 +130,7 @@ def run(
         forget_dead_processes()
         _summarise_run(folder, standby)
     except Exception as error:
-        if options.debugging:
+        if is_debugging():
             raise
         with suppress(OSError):
             options.say_failure(error)
