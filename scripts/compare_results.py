@@ -56,14 +56,21 @@ def store(folder, inputs):
     print(f"Stored {len(QUESTIONS)} answers for each of {len(paths)} paths.")
 
 
-def compare(folder):
+def without(answer, codes):
+    document = answer["json"]
+    if document is not None:
+        document["findings"] = [found for found in document["findings"] if found["code"] not in codes]
+    return answer
+
+
+def compare(folder, ignored):
     files, changed = sorted(folder.glob("*.json")), 0
     if not files:
         sys.exit(f"{folder} holds no stored answers. Run the command store first.")
     for file in files:
         stored = json.loads(file.read_text())
         for question, before in stored["answers"].items():
-            if (after := answer(stored["path"], question)) != before:
+            if (after := without(answer(stored["path"], question), ignored)) != without(before, ignored):
                 changed += 1
                 print(f"== {stored['path']}: {question}")
                 sides = (json.dumps(side, indent=1).splitlines() for side in (before, after))
@@ -78,12 +85,15 @@ def main():
     parser.add_argument("action", choices=["store", "compare"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("inputs", type=Path, nargs="*")
+    parser.add_argument(
+        "--ignore", metavar="CODE", action="append", default=[], help="a finding that is meant to change"
+    )
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TRACELAMP_CACHE"] = cache
         if given.action == "store":
             store(given.folder, given.inputs)
-        elif compare(given.folder):
+        elif compare(given.folder, given.ignore):
             sys.exit(1)
 
 

@@ -12,11 +12,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tracelamp.readers.chrome"]):
+    from tracelamp import measures, model
     from tracelamp.analysis.report import report
     from tracelamp.analysis.view import View
     from tracelamp.attribution.attribute import attribute
     from tracelamp.common.errors import TracelampError
-    from tracelamp.model.owned import Recording
+    from tracelamp.loading.windows import Recording, Window
     from tracelamp.readers.chrome import document, reader
     from tracelamp.readers.streams import Stream
 
@@ -43,12 +44,15 @@ HEALTHY = support.document(support.gpu_steps(1) + EXTRAS, distributedInfo={"rank
 def read(data, chunk_bytes):
     document.CHUNK_BYTES = chunk_bytes
     try:
-        drafts = reader.read(Stream(Path(__file__), io.BytesIO(data)))
+        builders = reader.read(Stream(Path(__file__), io.BytesIO(data)))
     except TracelampError:
         return None
-    parts = [attribute(draft.finish()) for draft in drafts]
-    summary = report(View(Recording(parts, [])))
-    return summary.total_ns, [len(part.trace.spans) for part in parts], {at.code for at in summary.findings}
+    traces = [attribute(builder.finish()) for builder in builders]
+    for attributed in traces:
+        model.validate(attributed)
+    windows = [Window(**vars(measures.summary(at, measures.measured(at))), read_spans=None) for at in traces]
+    summary = report(View(Recording(windows, [])))
+    return summary.total_ns, [len(at.trace.spans) for at in traces], {at.code for at in summary.findings}
 
 
 def one_input(data):

@@ -2,10 +2,14 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support import TOOLS, Browser, require, serving
+
+from tracelamp import model
+from tracelamp.attribution import attribute
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -32,6 +36,20 @@ os.environ.update(
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["TRACELAMP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _every_trace_read_here_is_validated():
+    real = attribute.attribute
+
+    def validating(trace):
+        model.validate(trace)
+        attributed = real(trace)
+        model.validate(attributed)
+        return attributed
+
+    with mock.patch.object(attribute, "attribute", validating):
+        yield
 
 
 @pytest.fixture(scope="session")

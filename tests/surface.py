@@ -19,7 +19,7 @@ from tracelamp.cli.checkup import Check
 from tracelamp.cli.main import app
 from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.runfolder import ACTIVITIES, REQUEST_VARIABLE
-from tracelamp.model.owned import METRICS
+from tracelamp.model.work import METRICS
 from tracelamp.render.exports import FORMATS
 from tracelamp.web import fields
 from tracelamp.web.app import make_app

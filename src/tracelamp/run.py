@@ -32,7 +32,7 @@ def load(
     """Reads files, folders, run folders, globs or URLs. The filters are the command line's: `step="2-4"`."""
     selection = Selection.parse(rank, step, stage)
     flat = [path for given in paths for path in ([given] if isinstance(given, str | os.PathLike) else given)]
-    return Run(View(load_recording(flat, None, selection, scheduler), selection))
+    return Run(View(load_recording(flat, None, scheduler), selection))
 
 
 class Run:
@@ -76,13 +76,13 @@ class Run:
         return target
 
     def sql(self, query: str) -> "pl.DataFrame":
-        """Runs DuckDB SQL over the tables work, spans, steps, memory, pauses, stacks, fusions and findings."""
+        """Runs DuckDB SQL over the tables work, spans, edges, attributes, steps and more: see docs/sql.md."""
         from tracelamp.analysis.sql import answer_frame
 
         return answer_frame(self._view, query)
 
     def __repr__(self) -> str:
-        ranks = {part.rank for part in self._view.parts}
+        ranks = {window.rank for window in self._view.windows}
         codes = [finding.code for finding in self._view.findings]
         return f"<tracelamp.Run ranks={len(ranks)} metric={self._view.default_metric} findings={codes}>"
 

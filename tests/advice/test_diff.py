@@ -179,7 +179,7 @@ def ours(folder, events, *, page_faults=0, software="torch on 1 thread", dtype="
     shapes = {"Input Dims": [[8, 8], [8, 8]], "Input type": [dtype] * 2}
     events = [at | {"args": shapes, "name": name} if at["name"] == "aten::mm" else at for at in events]
     view = tracelamp.load(write(folder, events, f"{len(list(folder.iterdir()))}.json"))._view
-    view.parts[0].trace.software, view.parts[0].trace.page_faults = software, page_faults
+    view.windows[0].software, view.windows[0].page_faults = software, page_faults
     return view
 
 

@@ -8,7 +8,7 @@ import torch
 from support import Script
 
 import tracelamp
-from tracelamp.analysis.memory import memory_use
+from tracelamp.measures.allocations import Allocations
 
 FAULTS = ["input-bound", "launch-bound", "memory-growth", "recompile-torch", "recompile-jax"]
 
@@ -65,7 +65,7 @@ def test_memory_growth_and_what_is_alive_at_the_peak(jobs):
     assert (
         sum(held["bytes"] for held in use["by_line"])
         == use["peak_bytes"]
-        == max(level for _, level in memory_use(run._view)[0].curve)
+        == max(level for _, level in Allocations.merge(run._view.selected)[0].curve)
     )
     assert {held["owner"]: held["bytes"] for held in use["by_line"]}[jobs.line("memory-growth")] == 4 * leaked
     assert {"0", "1", "2"} & {held["owner"] for held in use["by_module"]}

@@ -8,7 +8,21 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support import TOOLS, cli, frame, gpu_steps, kernel, launch, load, op, require, serving, times, write
+from support import (
+    ROOT,
+    TOOLS,
+    cli,
+    frame,
+    gpu_steps,
+    kernel,
+    launch,
+    load,
+    op,
+    require,
+    serving,
+    times,
+    write,
+)
 
 import tracelamp
 
@@ -119,3 +133,17 @@ def test_perfetto_with_a_step_filter_is_that_step_alone(tmp_path, perfetto):
         ["gemm", 30_000],
         ["add", 7000],
     ]
+
+
+def test_perfetto_has_the_python_of_our_own_recordings(tmp_path, perfetto):
+    run = tracelamp.load(ROOT / "tests/release/format-1/torch", rank=0, step=2)
+    query = perfetto(run.export(tmp_path / "a.pftrace"))
+    assert query("SELECT name FROM stats WHERE severity IN ('error', 'data_loss') AND value > 0") == []
+    frames = "FROM slice JOIN track ON track.id = track_id WHERE category = 'python' AND track.name GLOB '* Python'"
+    ((around_addmm,),) = query(
+        f"SELECT count(*) FROM slice op WHERE name = 'aten::addmm' AND EXISTS (SELECT 1 {frames} "
+        "AND slice.name GLOB 'train.py(27):*' AND slice.ts <= op.ts AND slice.ts + slice.dur >= op.ts + op.dur)"
+    )
+    assert around_addmm == run.sql("SELECT count(*) FROM spans WHERE name = 'aten::addmm'").item() > 0
+    ((shown,),) = query(f"SELECT sum(dur) {frames} AND depth = 0")
+    assert shown <= run.report()["ranks"][0]["steps"][0]["duration_ns"]

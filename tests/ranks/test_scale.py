@@ -47,7 +47,7 @@ def test_summaries_answer_as_whole_traces_do(traces, tmp_path, monkeypatch):
         )
 
     summarised = answers("summaries")
-    monkeypatch.setattr(load, "_SUMMARIES_FROM_SOURCES", 100)
+    monkeypatch.setattr(load, "_SPANS_DROPPED_FROM_SOURCES", 100)
     assert answers("whole") == summarised
 
 
@@ -57,9 +57,9 @@ import os, signal
 from pathlib import Path
 from tracelamp.loading import cluster
 
-real, calls = cluster.reduce, []
+real, calls = cluster.parse, []
 
-def reduce(*arguments):
+def parse(*arguments):
     if Path(os.environ["TRACELAMP_CACHE"]).with_name("armed").exists():
         calls.append(1)
         if len(calls) == 2:
@@ -67,7 +67,7 @@ def reduce(*arguments):
     return real(*arguments)
 
 def dask_setup(worker):
-    cluster.reduce = reduce
+    cluster.parse = parse
 """
 
 

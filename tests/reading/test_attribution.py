@@ -96,6 +96,21 @@ def test_backward_on_its_own_thread_gets_the_forward_line(tmp_path):
     }
 
 
+def test_backward_with_no_link_goes_to_the_thread_that_called_it_and_not_the_busiest(tmp_path):
+    busy = [frame("logger.py(3): poll", at, 2, tid=3) for at in range(0, 200, 3)]
+    assert times(load(tmp_path, _forward_and_backward(7, *busy)), "line") == {
+        "net.py:9": 5000,
+        "net.py:1": 3000,
+    }
+    assert times(load(tmp_path, _forward_and_backward(-1, *busy)), "line") == {"net.py:1": 8000}
+
+
+def test_backward_that_no_recorded_thread_called_has_no_line(tmp_path):
+    events = [at for at in _forward_and_backward(-1) if at["cat"] != "python_function"]
+    run = load(tmp_path, [*events, frame("logger.py(3): poll", 0, 200, tid=3)])
+    assert times(run, "line") == {"[no line]": 8000}
+
+
 def test_flows_link_backward_where_there_are_no_sequence_numbers(tmp_path):
     arrow = {"cat": "fwdbwd", "name": "fwdbwd", "id": "5", "pid": 1}
     flows = {**arrow, "ph": "s", "tid": 1, "ts": 20}, {**arrow, "ph": "f", "tid": 2, "ts": 101}

@@ -4,7 +4,21 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, cli, cli_json, event, findings, gpu_steps, kernel, launch, load, op, times, write
+from support import (
+    ROOT,
+    cli,
+    cli_json,
+    event,
+    findings,
+    frame,
+    gpu_steps,
+    kernel,
+    launch,
+    load,
+    op,
+    times,
+    write,
+)
 
 import tracelamp
 
@@ -120,3 +134,47 @@ def test_every_output_shows_the_findings(tmp_path):
 def test_the_findings_page_is_the_catalogue():
     generated = subprocess.check_output([sys.executable, ROOT / "scripts/findings_page.py"], text=True)
     assert (ROOT / "docs/findings.md").read_text() == generated, "run make docs"
+
+
+def _said(run, code):
+    (found,) = (at for at in run.findings if at["code"] == code)
+    return found["count"], found["message"].partition(" (")[2].removesuffix(")")
+
+
+def test_async_events_and_counters_are_not_dropped_silently(tmp_path):
+    where = {"pid": 1, "tid": 1, "ts": 1000, "name": "request"}
+    others = [{"ph": ph, **where, "id": 1, "args": {"depth": 3}} for ph in "beSFCCC"]
+    assert _said(load(tmp_path, [*gpu_steps(), *others]), "events-not-read") == (
+        5,
+        "2 async spans, 3 counter values",
+    )
+    assert "events-not-read" not in findings(load(tmp_path, gpu_steps()), "info")
+
+
+def test_threads_whose_spans_are_in_no_total_are_named(tmp_path):
+    others = [
+        frame("logger.py(3): poll", 1000, 50, tid=5),
+        event("user_annotation", "prefetch", 1000, 50, tid=6),
+        event("user_annotation", "gloo:all_reduce", 1000, 50, tid=7),
+    ]
+    assert _said(load(tmp_path, [*gpu_steps(), *others]), "threads-left-out") == (2, "thread 5, thread 6")
+    assert "threads-left-out" not in findings(load(tmp_path, gpu_steps()), "info")
+
+
+def test_every_output_has_the_same_findings(tmp_path):
+    for rank in range(2):
+        collectives = [kernel("ncclKernel_AllReduce", 50 + at, 1060 + at, 1) for at in range(rank + 1)]
+        launches = [launch(50 + at, 1055) for at in range(rank + 1)]
+        write(
+            tmp_path, [*gpu_steps(), *collectives, *launches], f"{rank}.json", distributedInfo={"rank": rank}
+        )
+    run = tracelamp.load(tmp_path)
+    assert "collectives-unmatched" in findings(run, "info")
+    assert run.findings == run.report()["findings"] == run.sql("SELECT * FROM findings").to_dicts()
+    assert run.findings == cli_json("top", tmp_path)["findings"] == cli_json("check", tmp_path)["findings"]
+
+
+def test_a_trace_with_no_work_says_what_it_has(tmp_path):
+    run = load(tmp_path, [event("cuda_runtime", "cudaDeviceSynchronize", 0, 5)])
+    assert _said(run, "nothing-recorded") == (1, "rank 0 has only cudaDeviceSynchronize")
+    cli("check", tmp_path, status=1)

@@ -41,6 +41,13 @@ def test_nvtx_ranges_own_kernels_per_process(tmp_path, compress):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_what_an_export_holds_beyond_cuda_and_nvtx_is_named(tmp_path):
+    more = "CREATE TABLE OSRT_API (start); INSERT INTO OSRT_API VALUES (1), (2); CREATE TABLE GPU_METRICS (value);"
+    run = tracelamp.load(database(tmp_path / "a", EXPORT + more))
+    (found,) = (at for at in run.findings if at["code"] == "events-not-read")
+    assert found["message"].endswith("(2 system calls)")
+
+
 def test_other_and_damaged_databases(tmp_path):
     assert (
         "not one from nsys" in cli("report", database(tmp_path / "a", "CREATE TABLE t (x)"), status=2).stderr
@@ -48,3 +55,8 @@ def test_other_and_damaged_databases(tmp_path):
     cut = database(tmp_path / "b", EXPORT)
     cut.write_bytes(cut.read_bytes()[:9000])
     assert "cut off or damaged" in cli("report", cut, status=2).stderr
+
+
+def test_nsights_own_doubts_are_passed_on(tmp_path):
+    doubt = "CREATE TABLE DIAGNOSTIC_EVENT (text); INSERT INTO DIAGNOSTIC_EVENT VALUES ('Not all NVTX events collected');"
+    assert findings(tracelamp.load(database(tmp_path / "a", EXPORT + doubt)))["events-may-be-lost"] == 1

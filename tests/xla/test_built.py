@@ -84,3 +84,11 @@ def test_inside_a_command_buffer_only_fusions_can_be_recognised(tmp_path):
     run = gpu_run(tmp_path, [("gemm", "command_buffer"), ("reduce_fusion_1", "command_buffer")])
     assert times(run, "kernel,line") == {("gemm", "[no line]"): 1000, ("reduce_fusion_1", "net.py:7"): 2000}
     assert findings(run) == {"command-buffers": 1}
+
+
+def test_inferred_owners_and_programs_without_lines_are_findings(tmp_path):
+    assert "owners-inferred" in findings(gpu_run(tmp_path, [("Memset 0", "zeros")]), "info")
+    assert "owners-inferred" not in findings(
+        gpu_run(tmp_path, [("reduce_fusion_1", "reduce_fusion.1")]), "info"
+    )
+    assert findings(gpu_run(tmp_path, [("other_fusion", "other_fusion")]))["no-hlo-metadata"] == 1

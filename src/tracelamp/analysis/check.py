@@ -33,7 +33,7 @@ def parse_minimums(given: Iterable[str]) -> dict[str, float]:
 
 
 def check(view: View, minimums: dict[str, float]) -> Verdict:
-    if not view.parts:
+    if not view.windows:
         view.require_work()
     coverage = view.coverage()
     shortfalls = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tracelamp.analysis.top import top
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
+from tracelamp.model.owners import NO_PROGRAM
 from tracelamp.model.trace import Compilation
 
 
@@ -30,11 +30,11 @@ class Compiled:
 def compiled(view: View, rows: int) -> Compiled | None:
     by_link: Counter[str] = Counter()
     for row in top(view, ("program", "link"), "device").rows:
-        by_link[row.owners[1]] += row.time_ns * (row.owners[0] != owned.NO_PROGRAM)
+        by_link[row.owners[1]] += row.time_ns * (row.owners[0] != NO_PROGRAM)
     if not by_link.total():
         return None
     contents: dict[tuple[str, ...], dict[tuple[str, str], None]] = {}
-    for fused in (fused for part in view.parts for fused in part.trace.fused_ops):
+    for fused in (fused for window in view.windows for fused in window.fused_ops):
         contents.setdefault((fused.program, fused.kernel), {})[fused.op, fused.line] = None
     fusions = [
         Fusion(row.owners[0], row.owners[1], row.time_ns, list(contents[row.owners]))
@@ -49,8 +49,8 @@ def compiled(view: View, rows: int) -> Compiled | None:
 def compilations(view: View) -> list[Compilation]:
     """By function, summed over ranks, the slowest first."""
     counted = view.recording.compilations
-    found = [made for rank in {part.rank for part in view.parts} for made in counted.get(rank, [])]
-    found += [made for part in view.parts if part.rank not in counted for made in part.trace.compilations]
+    found = [made for rank in {window.rank for window in view.windows} for made in counted.get(rank, [])]
+    found += [made for window in view.windows if window.rank not in counted for made in window.compilations]
     times, durations = Counter[str](), Counter[str]()
     for made in found:
         times[made.function] += made.times

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
+from tracelamp.loading.windows import Window
 from tracelamp.model.arrays import NONE, sum_by
-from tracelamp.model.owned import Metric, Owned
+from tracelamp.model.owners import PYTHON
 from tracelamp.model.stacks import BACKWARD, Frame, StackBuilder
+from tracelamp.model.work import Metric
 
 _PLUMBING_ROLES = frozenset({"framework", "generated", "import", "backward"})
 _DEEPER = Frame("unowned", "[deeper frames]")
@@ -105,27 +106,25 @@ class Tree(StackBuilder):
 
 def flame(view: View, metric: Metric, *, all_frames: bool = False) -> Flame:
     tree = Tree()
-    for part in view.parts:
-        work = view.work(part, metric)
+    for window in view.windows:
+        work = view.work(window, metric)
         times, counts = (
-            sum_by(work.stack, values, len(part.stacks)).tolist() for values in (work.time, work.count)
+            sum_by(work.stack, values, len(window.stacks)).tolist() for values in (work.time, work.count)
         )
-        for node, time, count in zip(graft(tree, part, all_frames), times, counts, strict=True):
+        for node, time, count in zip(graft(tree, window, all_frames), times, counts, strict=True):
             if time or count:
-                tree.add(
-                    tree.push(NONE, Frame("unowned", owned.PYTHON)) if node == NONE else node, time, count
-                )
+                tree.add(tree.push(NONE, Frame("unowned", PYTHON)) if node == NONE else node, time, count)
     return tree.flame(metric)
 
 
-def graft(tree: Tree, part: Owned, all_frames: bool) -> list[int]:
-    """Adds a part's stacks to the tree. Returns the node of each."""
-    frames = part.stacks.frames
-    frame_of, phase_of = part.stacks.frame.tolist(), part.owners["phase"].tolist()
+def graft(tree: Tree, window: Window, all_frames: bool) -> list[int]:
+    """Adds a window's stacks to the tree. Returns the node of each."""
+    frames = window.stacks.frames
+    frame_of, phase_of = window.stacks.frame.tolist(), window.owners["phase"].tolist()
     shown = [as_shown(frame, all_frames) for frame in frames]
     numbers = [NONE if frame is None else tree.number(frame) for frame in shown]
     nodes: list[int] = []
-    for row, parent in enumerate(part.stacks.parent.tolist()):
+    for row, parent in enumerate(window.stacks.parent.tolist()):
         node, frame = NONE if parent == NONE else nodes[parent], frames[frame_of[row]]
         number, outer = numbers[frame_of[row]], None if parent == NONE else frames[frame_of[parent]]
         if frame.role == "backward" and (parent == NONE or phase_of[parent] != phase_of[row]):

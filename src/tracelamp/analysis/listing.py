@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from tracelamp.analysis.top import grouped, top
+from tracelamp.analysis.top import top
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
-from tracelamp.model.owned import Metric
+from tracelamp.model.owners import UNOWNED
+from tracelamp.model.summary import grouped
+from tracelamp.model.work import Metric
 
 TABLE_KEYS = ("line", "module", "op", "kernel", "function", "phase")
 
@@ -40,12 +41,10 @@ def tables(view: View, metric: Metric, most_rows: int) -> list[Table]:
     found = []
     for key in TABLE_KEYS:
         table = top(view, (key,), metric, most_rows)
-        if all(row.owners[0] in owned.UNOWNED for row in table.rows):
+        if all(row.owners[0] in UNOWNED for row in table.rows):
             continue
-        pairs = grouped([(part, view.work(part, metric)) for part in view.parts], (key, "line"))
-        line_of = {
-            name: line for name, line in sorted(pairs, key=pairs.__getitem__) if line not in owned.UNOWNED
-        }
+        pairs = grouped(view.works(metric), (key, "line"))
+        line_of = {name: line for name, line in sorted(pairs, key=pairs.__getitem__) if line not in UNOWNED}
         rows = [
             Listed(at.owners[0], line_of.get(at.owners[0]), at.time_ns, at.count, at.freed_bytes)
             for at in table.rows
@@ -60,14 +59,14 @@ def source(
     """By file, the busiest first; and how many lines did not fit."""
     files: dict[str, dict[int, SourceLine]] = {}
     for metric in metrics:
-        sums = grouped([(part, view.work(part, metric)) for part in view.parts], ("line", "phase"))
+        sums = grouped(view.works(metric), ("line", "phase"))
         for (line, phase), (amount, _) in sorted(sums.items(), key=lambda item: -item[1][0]):
             path, _, number = line.rpartition(":")
             if number.isdecimal():
                 known = files.setdefault(path, {}).setdefault(int(number), SourceLine())
                 known.own.setdefault(metric, [0, 0])[phase == "backward"] += amount
-    for part in view.parts:
-        for path, texts in part.trace.source_lines.items():
+    for window in view.windows:
+        for path, texts in window.source_lines.items():
             for at, text in texts.items():
                 files.setdefault(path, {}).setdefault(at, SourceLine()).text = text
     kept, room = {}, most_lines

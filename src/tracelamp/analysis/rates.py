@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-from tracelamp.analysis.peaks import peak_of
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
-from tracelamp.model.arrays import group, sum_by
-from tracelamp.model.trace import Cost
+from tracelamp.measures.costed import CostedOps
+from tracelamp.model.owners import UNOWNED
 
 
 @dataclass(frozen=True)
@@ -34,20 +32,8 @@ class Rate:
 
 def rates(view: View, given: GivenPeak) -> list[Rate]:
     """The longest first."""
-    sums: dict[tuple[Cost, str], list[int]] = {}
-    for part in view.parts:
-        work = view.selected(part, part.digest.costed)
-        line = part.owners["line"][work.stack]
-        groups, samples = group(work.shape, line)
-        totals = (sum_by(groups, values, len(samples)) for values in (work.time, work.count))
-        for cost, name, time, count in zip(
-            *(at.tolist() for at in (work.shape[samples], line[samples], *totals)), strict=True
-        ):
-            known = sums.setdefault((part.digest.costs[cost], part.owner_names[name]), [0, 0])
-            known[0] += time
-            known[1] += count
-    peak, found = next(filter(None, map(peak_of, view.parts)), None), []
-    for (cost, name), (time, count) in sums.items():
+    peak, found = next(filter(None, (window.peak for window in view.windows)), None), []
+    for (cost, name), (time, count) in CostedOps.merge(view.selected).items():
         flops, moved = cost.flops * count / time * 1e9, cost.bytes * count / time * 1e9 or None
         most_flops = given.tflops * 1e12 if given.tflops else peak and peak.flops(cost.dtype)
         most_moved = 1e9 * (given.gbps or (peak.bandwidth if peak else 0))
@@ -55,7 +41,7 @@ def rates(view: View, given: GivenPeak) -> list[Rate]:
             flops / most_flops if most_flops else None,
             moved / most_moved if moved and most_moved else None,
         )
-        where = None if name in owned.UNOWNED else name
+        where = None if name in UNOWNED else name
         found.append(
             Rate(cost.family, cost.op, cost.shape, cost.dtype, where, count, time, flops, moved, *shares)
         )

@@ -1,24 +1,24 @@
 """The summary: steps, devices, the top owners and what the capture lacks."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from itertools import groupby
 from statistics import median
 
 from tracelamp.analysis.advice.verdict import Diagnosis, diagnose
-from tracelamp.analysis.breakdown import Breakdown, breakdown, parts_of
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
-from tracelamp.analysis.memory import MemoryUse, memory_use
-from tracelamp.analysis.peaks import devices_used
 from tracelamp.analysis.ranks.cluster import Cluster, cluster
 from tracelamp.analysis.rates import GivenPeak, Rate, rates
 from tracelamp.analysis.stages import StageRow, by_stage
 from tracelamp.analysis.top import Top, sources, top
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import WholeRun, whole_runs
-from tracelamp.common.findings import Finding, merged
-from tracelamp.model import owned
-from tracelamp.model.owned import DeviceTime, Metric, Owned
-from tracelamp.model.summaries import device_time
+from tracelamp.common.findings import Finding
+from tracelamp.measures.allocations import Allocations, MemoryUse
+from tracelamp.measures.breakdown import Breakdown, StepParts
+from tracelamp.measures.device_time import DeviceTime, DeviceUse
+from tracelamp.model.owners import UNOWNED
 from tracelamp.model.trace import Compilation
+from tracelamp.model.work import Metric
 
 _TABLES = ("line", "module", "op", "kernel", "phase")
 
@@ -77,23 +77,25 @@ class Report:
 def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
     metric = view.default_metric
     ranks: dict[int, RankSummary] = {}
-    for part in view.parts:
-        summary = ranks.setdefault(part.rank, RankSummary(part.rank, [], None))
+    for window in view.windows:
+        summary = ranks.setdefault(window.rank, RankSummary(window.rank, [], None))
         summary.steps += [
             StepTime(
                 step.number,
                 step.stage,
                 step.time,
-                part.window,
+                window.number,
                 step.batch_size,
                 step.tokens,
                 step.paused,
-                parts_of(part, row),
+                window.measure(StepParts).of_step(row),
             )
-            for row, step in enumerate(part.trace.steps)
+            for row, step in enumerate(window.steps)
             if view.selection.admits(step)
         ]
-        _add_device_time(view, part, summary)
+    for rank, of_rank in groupby(view.selected, lambda at: at.window.rank):
+        device = DeviceUse.merge(list(of_rank))
+        ranks[rank].device = device if device.events else None
     tops = {key: top(view, (key,), metric, rows) for key in _TABLES}
     devices = [summary.device for summary in ranks.values() if summary.device]
     span_ns = sum(device.span_ns for device in devices)
@@ -103,25 +105,23 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
         total_ns=tops["op"].total_ns,
         ranks=list(ranks.values()),
         steps=_statistics([step for summary in ranks.values() for step in summary.steps]),
-        device_names=sorted({name for part in view.parts for name in devices_used(part)}),
+        device_names=sorted({name for window in view.windows for name in window.devices_used()}),
         device_busy_share=sum(device.busy_ns for device in devices) / span_ns if span_ns else None,
         coverage=view.coverage(),
         tops={
-            key: found
-            for key, found in tops.items()
-            if any(at.owners[0] not in owned.UNOWNED for at in found.rows)
+            key: found for key, found in tops.items() if any(at.owners[0] not in UNOWNED for at in found.rows)
         },
         source=sources(view, tops["line"]),
         compiled=compiled(view, rows),
         compilations=compilations(view),
         diagnosis=diagnose(view, together.stragglers if together else []),
         cluster=together,
-        breakdown=breakdown(view),
+        breakdown=StepParts.merge(view.selected),
         rates=rates(view, peak or GivenPeak()),
-        memory=memory_use(view),
+        memory=Allocations.merge(view.selected),
         stages=by_stage(view),
         runs=whole_runs(view),
-        findings=merged([*view.findings, *(together.findings if together else [])]),
+        findings=view.findings,
     )
 
 
@@ -130,11 +130,3 @@ def _statistics(steps: list[StepTime]) -> StepStatistics | None:
         return None
     numbers, times = [step.step for step in steps], [step.duration_ns for step in steps]
     return StepStatistics(min(numbers), max(numbers), round(median(times)), min(times), max(times))
-
-
-def _add_device_time(view: View, part: Owned, summary: RankSummary) -> None:
-    added = part.device_time or device_time(part, view.selection)
-    if added.events:
-        summary.device = DeviceTime(
-            *map(sum, zip(astuple(summary.device or DeviceTime()), astuple(added), strict=True))
-        )

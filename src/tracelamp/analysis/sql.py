@@ -19,6 +19,10 @@ class Answer:
     columns: list[str]
     rows: list[tuple[Any, ...]]
 
+    @property
+    def distinct_columns(self) -> list[str]:
+        return distinct_names(self.columns)
+
 
 class _ArrowStream:
     """Hides the type of a frame or relation: the libraries' shortcuts for each other need PyArrow."""
@@ -32,7 +36,7 @@ class _ArrowStream:
 
 @contextmanager
 def _relation(view: View, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
-    if not view.parts:
+    if not view.windows:
         view.require_work()
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     with duckdb.connect(config=settings) as database:
@@ -49,6 +53,16 @@ def _relation(view: View, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
             raise UsageError(f"{error}\nThe tables are {', '.join(TABLES)}. Try: DESCRIBE work") from error
 
 
+def distinct_names(columns: list[str]) -> list[str]:
+    """A join can give two columns one name, which a data frame or a JSON object cannot."""
+    names: list[str] = []
+    for name in columns:
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
+
+
 def answer(view: View, query: str) -> Answer:
     with _relation(view, query) as relation:
         return Answer(relation.columns, relation.fetchall())
@@ -56,6 +70,9 @@ def answer(view: View, query: str) -> Answer:
 
 def answer_frame(view: View, query: str) -> pl.DataFrame:
     with _relation(view, query) as relation:
+        if (names := distinct_names(relation.columns)) != relation.columns:
+            quoted = (name.replace('"', '""') for name in names)
+            relation = relation.project(", ".join(f'#{at} AS "{name}"' for at, name in enumerate(quoted, 1)))
         frame = pl.DataFrame(_ArrowStream(relation))
         # DuckDB widens every integer sum to 128 bits, which arrives as a decimal.
         sums = [

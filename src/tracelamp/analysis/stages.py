@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
+from tracelamp.loading.windows import Window
+from tracelamp.measures.periods import Periods
 from tracelamp.model.arrays import group, sum_by
-from tracelamp.model.owned import Metric, Owned
+from tracelamp.model.owners import NO_STAGE, NO_STEP
+from tracelamp.model.work import Metric
 
 _TOP_OPS = 5
 Key = tuple[str, int | None]
-_OUTSIDE: Key = (owned.NO_STEP, None)
+_OUTSIDE: Key = (NO_STEP, None)
 
 
 @dataclass
@@ -53,21 +55,21 @@ class Tally:
 
 def by_stage(view: View) -> list[StageRow]:
     """Empty where no step has a stage or a batch size."""
-    if not any(step.stage or step.batch_size for part in view.parts for step in view.steps(part)):
+    if not any(step.stage or step.batch_size for window in view.windows for step in view.steps(window)):
         return []
     tallies: dict[Key, Tally] = {}
-    for part in view.parts:
-        keys = [(step.stage or owned.NO_STAGE, step.batch_size) for step in part.trace.steps]
-        _add_steps(view, part, keys, tallies)
-        _add_ops(view, part, [*keys, _OUTSIDE], tallies)
+    for window in view.windows:
+        keys = [(step.stage or NO_STAGE, step.batch_size) for step in window.steps]
+        _add_steps(view, window, keys, tallies)
+        _add_ops(view, window, [*keys, _OUTSIDE], tallies)
     order = sorted(tallies, key=lambda key: (key == _OUTSIDE, key[0], key[1] or 0))
     return [_row(key, tallies[key], view.default_metric) for key in order]
 
 
-def _add_steps(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tally]) -> None:
-    trace = part.trace
-    time, busy, gap = (part.digest.columns[name] for name in ("until_done", "working", "until_next"))
-    for at, (key, known) in enumerate(zip(keys, trace.steps, strict=True)):
+def _add_steps(view: View, window: Window, keys: list[Key], tallies: dict[Key, Tally]) -> None:
+    periods = window.measure(Periods)
+    time, busy, gap = periods.until_done, periods.working, periods.until_next
+    for at, (key, known) in enumerate(zip(keys, window.steps, strict=True)):
         if view.selection.admits(known):
             tally = tallies.setdefault(key, Tally())
             tally.times.append(int(time[at]))
@@ -75,17 +77,17 @@ def _add_steps(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tall
             if known.tokens is not None:
                 tally.tokens += known.tokens
                 tally.time_with_tokens_ns += int(time[at])
-            if at + 1 < len(keys) and trace.steps[at + 1].number == known.number + 1:
+            if at + 1 < len(keys) and window.steps[at + 1].number == known.number + 1:
                 tally.gaps.append(int(gap[at]))
 
 
-def _add_ops(view: View, part: Owned, keys: list[Key], tallies: dict[Key, Tally]) -> None:
-    work = view.work(part, view.default_metric)
-    op = part.owners["op"][work.stack]
+def _add_ops(view: View, window: Window, keys: list[Key], tallies: dict[Key, Tally]) -> None:
+    work = view.work(window, view.default_metric)
+    op = window.owners["op"][work.stack]
     groups, samples = group(work.step, op)
     columns = (work.step[samples], op[samples], sum_by(groups, work.time, len(samples)))
     for step, name, time in zip(*(column.tolist() for column in columns), strict=True):
-        tallies.setdefault(keys[step], Tally()).ops[part.owner_names[name]] += time
+        tallies.setdefault(keys[step], Tally()).ops[window.owners.names[name]] += time
 
 
 def _row(key: Key, tally: Tally, metric: Metric) -> StageRow:

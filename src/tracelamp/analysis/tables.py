@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from tracelamp.analysis.top import Top, labelled
+from tracelamp.analysis.top import Top
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
-from tracelamp.model.arrays import NONE, Array, pick, runs
+from tracelamp.loading.windows import Window
+from tracelamp.measures.allocations import Allocations
+from tracelamp.model.arrays import NONE, Array, none, pick, runs
+from tracelamp.model.edges import EdgeKind
 from tracelamp.model.nesting import nest
-from tracelamp.model.owned import TIME_METRICS, Owned
-from tracelamp.model.trace import FusedOp, Kind, is_device_work
+from tracelamp.model.owners import OWNER_KEYS
+from tracelamp.model.trace import FusedOp, Kind, Trace, is_device_work
+from tracelamp.model.work import TIME_METRICS
 
 
 def _texts(names: Sequence[str | None], numbers: Array) -> pl.Series:
@@ -23,25 +26,25 @@ def _rows(numbers: Array) -> pl.Series:
     return pl.Series(numbers, dtype=pl.Int64).replace(NONE, None)
 
 
-def _frame(part: Owned, **columns: pl.Series | Array) -> pl.DataFrame:
+def _frame(window: Window, **columns: pl.Series | Array) -> pl.DataFrame:
     count = len(next(iter(columns.values())))
-    place = {"rank": np.full(count, part.rank, np.int64), "window": np.full(count, part.window, np.int32)}
+    place = {"rank": np.full(count, window.rank, np.int64), "window": np.full(count, window.number, np.int32)}
     return pl.DataFrame({**place, **columns})
 
 
-def _step_columns(part: Owned, rows: Array) -> dict[str, pl.Series]:
-    steps = part.trace.steps
+def _step_columns(window: Window, rows: Array) -> dict[str, pl.Series]:
+    steps = window.steps
     return {
         "step": _rows(pick(np.array([step.number for step in steps], np.int64), rows)),
         "stage": _texts([step.stage for step in steps], rows),
     }
 
 
-def _self_times(part: Owned) -> Array:
-    spans = part.trace.spans
+def _self_times(trace: Trace) -> Array:
+    spans = trace.spans
     times = np.where(is_device_work(spans.kind), spans.duration, 0)
     for track, rows in runs(spans.track):
-        if part.trace.tracks[track].device is None:
+        if trace.tracks[track].device is None:
             tree = nest(spans.start[rows], spans.start[rows] + spans.duration[rows])
             times[rows] = tree.self_times()
     return times
@@ -49,25 +52,26 @@ def _self_times(part: Owned) -> Array:
 
 def spans(view: View) -> pl.DataFrame:
     frames = []
-    for part in map(view.whole, view.parts):
-        trace, rows = part.trace, np.flatnonzero(view.admitted(part, part.spans.step))
-        columns, track, stack = trace.spans, trace.spans.track[rows], part.spans.stack[rows]
-        owners = {key: _texts(part.owner_names, pick(part.owners[key], stack)) for key in owned.OWNER_KEYS}
+    for window in view.windows:
+        attributed = window.open()
+        trace, rows = attributed.trace, np.flatnonzero(view.admitted(window, attributed.step))
+        columns, track, stack = trace.spans, trace.spans.track[rows], attributed.stack[rows]
+        owners = {key: _texts(window.owners.names, pick(window.owners[key], stack)) for key in OWNER_KEYS}
         frames.append(
             _frame(
-                part,
+                window,
                 id=rows,
-                parent=_rows(part.spans.parent[rows]),
+                parent=_rows(attributed.parent[rows]),
                 kind=_texts([kind.name.lower() for kind in Kind], columns.kind[rows]),
                 name=_texts(trace.names, columns.name[rows]),
                 device=_texts([known.device for known in trace.tracks], track),
                 track=_texts([known.thread for known in trace.tracks], track),
                 start_ns=columns.start[rows],
                 duration_ns=columns.duration[rows],
-                self_ns=_self_times(part)[rows],
+                self_ns=_self_times(trace)[rows],
                 **{key: column for key, column in owners.items() if key != "kernel"},
-                **_step_columns(part, part.spans.step[rows]),
-                shape=_texts(trace.names, columns.shape[rows]),
+                **_step_columns(window, attributed.step[rows]),
+                shape=_texts(trace.shapes, columns.shape[rows]),
                 correlation=_rows(columns.correlation[rows]),
                 stack=_rows(stack),
             )
@@ -75,21 +79,59 @@ def spans(view: View) -> pl.DataFrame:
     return pl.concat(frames, rechunk=False)
 
 
-def work(view: View) -> pl.DataFrame:
+def edges(view: View) -> pl.DataFrame:
+    """Those that end at a selected span."""
     frames = []
-    for part in view.parts:
-        for metric in TIME_METRICS:
-            rows = view.work(part, metric)
-            labels = {key: labelled(part, rows, key) for key in (*owned.OWNER_KEYS, "shape")}
+    for window in view.windows:
+        attributed = window.open()
+        chosen = attributed.edges.take(view.admitted(window, attributed.step[attributed.edges.target]))
+        frames.append(
+            _frame(
+                window,
+                kind=_texts([kind.name.lower() for kind in EdgeKind], chosen.kind),
+                source=_rows(chosen.source),
+                target=_rows(chosen.target),
+                inferred=chosen.inferred,
+            )
+        )
+    return pl.concat(frames)
+
+
+def attributes(view: View) -> pl.DataFrame:
+    frames = []
+    for window in view.windows:
+        attributed, no_rows = window.open(), none(0)
+        table = attributed.trace.attributes
+        for key, rows, values in [("", no_rows, no_rows), *table.columns()]:
+            chosen = view.admitted(window, attributed.step[rows])
+            rows, values, is_text = rows[chosen], values[chosen], values.dtype.kind == "i"
             frames.append(
                 _frame(
-                    part,
+                    window,
+                    span=_rows(rows),
+                    key=_texts([key], np.zeros(len(rows), np.int8)),
+                    number=pl.Series(np.full(len(rows), np.nan) if is_text else values, nan_to_null=True),
+                    text=_texts(table.strings, values if is_text else none(len(rows))),
+                )
+            )
+    return pl.concat(frames)
+
+
+def work(view: View) -> pl.DataFrame:
+    frames = []
+    for window in view.windows:
+        for metric in TIME_METRICS:
+            rows = view.work(window, metric)
+            labels = {key: window.labelled(rows, key) for key in (*OWNER_KEYS, "shape")}
+            frames.append(
+                _frame(
+                    window,
                     metric=_texts([metric], np.zeros(len(rows), np.int8)),
                     **{
                         key: _texts(names, numbers % len(names or [0]))
                         for key, (numbers, names) in labels.items()
                     },
-                    **_step_columns(part, rows.step),
+                    **_step_columns(window, rows.step),
                     stack=_rows(rows.stack),
                     time_ns=rows.time.astype(np.int64),
                     count=rows.count.astype(np.int64),
@@ -112,8 +154,8 @@ def steps(view: View) -> pl.DataFrame:
     }
     rows = [
         (
-            part.rank,
-            part.window,
+            window.rank,
+            window.number,
             step.number,
             step.stage,
             step.start,
@@ -122,29 +164,32 @@ def steps(view: View) -> pl.DataFrame:
             step.batch_size,
             step.tokens,
         )
-        for part in view.parts
-        for step in view.steps(part)
+        for window in view.windows
+        for step in view.steps(window)
     ]
     return pl.DataFrame(rows, schema, orient="row")
 
 
 def memory(view: View) -> pl.DataFrame:
     frames = []
-    for part in map(view.whole, [part for part in view.parts if part.digest.memory] or view.parts[:1]):
-        rows = np.flatnonzero(view.admitted(part, part.memory_owners.step))
-        events, owners = part.trace.memory.take(rows), part.memory_owners.take(rows)
+    for window in [window for window in view.windows if window.measure(Allocations).devices] or view.windows[
+        :1
+    ]:
+        attributed = window.open()
+        rows = np.flatnonzero(view.admitted(window, attributed.memory_owners.step))
+        events, owners = attributed.trace.memory.take(rows), attributed.memory_owners.take(rows)
         frames.append(
             _frame(
-                part,
-                device=_texts(part.trace.names, events.device),
+                window,
+                device=_texts(attributed.trace.names, events.device),
                 start_ns=events.time,
                 bytes=events.bytes,
                 address=_rows(events.address),
                 **{
-                    key: _texts(part.owner_names, part.owners[key][owners.stack])
+                    key: _texts(window.owners.names, window.owners[key][owners.stack])
                     for key in ("op", "line", "module", "phase")
                 },
-                **_step_columns(part, owners.step),
+                **_step_columns(window, owners.step),
             )
         )
     return pl.concat(frames)
@@ -159,22 +204,22 @@ def pauses(view: View) -> pl.DataFrame:
         "duration_ns": pl.Int64,
     }
     rows = [
-        (part.rank, part.window, activity, start, end - start)
-        for part in view.parts
-        for activity, start, end in part.trace.pauses
+        (window.rank, window.number, activity, start, end - start)
+        for window in view.windows
+        for activity, start, end in window.pauses
     ]
     return pl.DataFrame(rows, schema, orient="row")
 
 
 def stacks(view: View) -> pl.DataFrame:
     frames = []
-    for part in view.parts:
-        known, frame = part.stacks.frames, part.stacks.frame
+    for window in view.windows:
+        known, frame = window.stacks.frames, window.stacks.frame
         frames.append(
             _frame(
-                part,
+                window,
                 id=np.arange(len(frame)),
-                parent=_rows(part.stacks.parent),
+                parent=_rows(window.stacks.parent),
                 kind=_texts([at.kind for at in known], frame),
                 name=_texts([at.name for at in known], frame),
                 line=_texts([f"{at.path}:{at.line}" if at.path else None for at in known], frame),
@@ -185,7 +230,7 @@ def stacks(view: View) -> pl.DataFrame:
 
 def fusions(view: View) -> pl.DataFrame:
     schema = {"rank": pl.Int64, **dict.fromkeys(FusedOp._fields, pl.String)}
-    rows = dict.fromkeys((part.rank, *fused) for part in view.parts for fused in part.trace.fused_ops)
+    rows = dict.fromkeys((window.rank, *fused) for window in view.windows for fused in window.fused_ops)
     return pl.DataFrame(list(rows), schema, orient="row")
 
 
@@ -206,5 +251,6 @@ def top_frame(top: Top) -> pl.DataFrame:
 
 
 TABLES: dict[str, Callable[[View], pl.DataFrame]] = {
-    table.__name__: table for table in (work, spans, steps, memory, pauses, stacks, fusions, findings)
+    table.__name__: table
+    for table in (work, spans, edges, attributes, steps, memory, pauses, stacks, fusions, findings)
 }

@@ -9,14 +9,17 @@ import numpy as np
 
 from tracelamp.analysis.flame import as_shown
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
+from tracelamp.loading.windows import Window
+from tracelamp.measures.breakdown import StepParts
 from tracelamp.model.arrays import NONE, Array, runs
-from tracelamp.model.intervals import Cover
+from tracelamp.model.attributed import Attributed
+from tracelamp.model.intervals import Intervals
+from tracelamp.model.meanings import Meaning
 from tracelamp.model.nesting import nest
-from tracelamp.model.owned import Owned
+from tracelamp.model.owners import UNOWNED
 from tracelamp.model.stacks import Frame, FrameKind
 from tracelamp.model.timelines import frame_spans
-from tracelamp.model.trace import Kind, Meaning, is_device_work
+from tracelamp.model.trace import Kind, is_device_work
 
 _MOST_SPANS = 9000
 _MOST_FRAMES = 2000
@@ -51,27 +54,28 @@ class StepTimeline:
 
 def timelines(view: View) -> list[StepTimeline]:
     steps = [
-        (step, part, row)
-        for part in view.parts
-        for row, step in enumerate(part.trace.steps)
+        (step, window, row)
+        for window in view.windows
+        for row, step in enumerate(window.steps)
         if view.selection.admits(step)
     ]
     if not steps:
-        return [_timeline("Whole trace", view.whole(part), NONE) for part in view.parts[:1]]
+        return [_timeline("Whole trace", window, NONE) for window in view.windows[:1]]
     steps.sort(key=lambda at: at[0].time)
     ((commonest, _),) = Counter(step.stage for step, _, _ in steps).most_common(1)
     usual = [at for at in steps if at[0].stage == commonest]
     typical, slowest = usual[(len(usual) - 1) // 2], steps[-1]
     chosen = {"Typical step": typical} | ({} if slowest is typical else {"Slowest step": slowest})
-    return [_timeline(title, view.whole(part), row) for title, (_, part, row) in chosen.items()]
+    return [_timeline(title, window, row) for title, (_, window, row) in chosen.items()]
 
 
-def _timeline(title: str, part: Owned, row: int) -> StepTimeline:
-    trace, spans = part.trace, part.trace.spans
+def _timeline(title: str, window: Window, row: int) -> StepTimeline:
+    attributed = window.open()
+    trace, spans = attributed.trace, attributed.trace.spans
     step, ends = None if row == NONE else trace.steps[row], spans.start + spans.duration
-    start, length = (step.start, step.duration) if step else (0, int(part.digest.columns["time"][NONE]))
-    end = int(ends[is_device_work(spans.kind) & (part.spans.step == row)].max(initial=start + length))
-    found = StepTimeline(title, step.number if step else None, part.rank, length, max(end - start, 1))
+    start, length = (step.start, step.duration) if step else (0, int(window.measure(StepParts).time[NONE]))
+    end = int(ends[is_device_work(spans.kind) & (attributed.step == row)].max(initial=start + length))
+    found = StepTimeline(title, step.number if step else None, window.rank, length, max(end - start, 1))
     found.pauses = [
         (at.start - start, at.end - start)
         for at in trace.pauses
@@ -79,29 +83,29 @@ def _timeline(title: str, part: Owned, row: int) -> StepTimeline:
     ]
     is_drawn = (spans.kind > Kind.PYTHON) & (spans.kind <= Kind.MEMSET)
     inside = np.flatnonzero(is_drawn & (spans.start < end) & (ends > start))
-    rows = _longest(part, inside)
+    rows = _longest(attributed, inside)
     on_track = dict(runs(spans.track[rows]))
     tracks = sorted({*on_track, *(at for at in trace.timelines if step is None or at == step.track)})
     busiest = sorted(tracks, key=lambda at: -int(spans.duration[rows[on_track.get(at, slice(0))]].sum()))
     box_of_row: dict[int, int] = {}
     for track in sorted(busiest[:_MOST_TRACKS]):
         if track in trace.timelines and (track in on_track or len(tracks) == 1):
-            _add_frames(found, part, track, start, end)
+            _add_frames(found, attributed, track, start, end)
         if track in on_track:
-            box_of_row |= _add_spans(found, part, track, rows[on_track[track]], start, end)
+            box_of_row |= _add_spans(found, attributed, track, rows[on_track[track]], start, end)
     found.left_out += len(inside) - len(box_of_row)
     for work in rows[is_device_work(spans.kind[rows])].tolist():
-        launcher = int(part.spans.parent[work])
+        launcher = int(attributed.parent[work])
         while launcher != NONE and launcher not in box_of_row:
-            launcher = int(part.spans.parent[launcher])
+            launcher = int(attributed.parent[launcher])
         if launcher != NONE and work in box_of_row:
             found.arrows.append((box_of_row[launcher], box_of_row[work]))
     return found
 
 
-def _longest(part: Owned, rows: Array) -> Array:
+def _longest(attributed: Attributed, rows: Array) -> Array:
     """The host's and the devices' each have half of the room. A parent is never shorter than its child."""
-    spans, kept = part.trace.spans, []
+    spans, kept = attributed.trace.spans, []
     on_device = is_device_work(spans.kind[rows])
     for side, other in ((rows[on_device], rows[~on_device]), (rows[~on_device], rows[on_device])):
         room = max(_MOST_SPANS // 2, _MOST_SPANS - len(other))
@@ -110,9 +114,9 @@ def _longest(part: Owned, rows: Array) -> Array:
 
 
 def _add_spans(
-    found: StepTimeline, part: Owned, track: int, rows: Array, start: int, end: int
+    found: StepTimeline, attributed: Attributed, track: int, rows: Array, start: int, end: int
 ) -> dict[int, int]:
-    trace, spans, known = part.trace, part.trace.spans, part.trace.tracks[track]
+    trace, spans, known = attributed.trace, attributed.trace.spans, attributed.trace.tracks[track]
     began, ended = spans.start[rows], spans.start[rows] + spans.duration[rows]
     depth = nest(began, ended).depth if known.device is None else np.zeros(len(rows), np.int32)
     found.tracks.append(known.name if known.device is None else f"device {known.device} {known.name}")
@@ -124,18 +128,21 @@ def _add_spans(
         np.minimum(ended, end),
         spans.kind[rows],
         spans.name[rows],
-        part.spans.stack[rows],
+        attributed.stack[rows],
     )
     for row, level, first, last, kind, name, stack in zip(
         *(column.tolist() for column in columns), strict=True
     ):
         if level < _DEEPEST:
-            special, line = trace.special_frames.get(name), part.owner_names[part.owners["line"][stack]]
+            special, line = (
+                trace.named_frames.get(name),
+                attributed.owners.names[attributed.owners["line"][stack]],
+            )
             frame = Frame(
                 "kernel" if known.device else _KINDS.get(kind, "runtime"),
                 (special and special.wraps) or trace.names[name],
             )
-            boxes[row], is_collective = len(found.boxes), bool(trace.meanings[name] == Meaning.COLLECTIVE)
+            boxes[row], is_collective = len(found.boxes), bool(trace.meanings[name] & Meaning.COLLECTIVE)
             found.boxes.append(
                 Box(
                     len(found.tracks) - 1,
@@ -143,16 +150,16 @@ def _add_spans(
                     first - start,
                     last - first,
                     frame,
-                    None if line in owned.UNOWNED else line,
+                    None if line in UNOWNED else line,
                     is_collective,
                 )
             )
     return boxes
 
 
-def _add_frames(found: StepTimeline, part: Owned, track: int, start: int, end: int) -> None:
-    trace = part.trace
-    every = frame_spans(trace.timelines[track], trace.python_stacks, Cover.of_pairs([(start, end)]))
+def _add_frames(found: StepTimeline, attributed: Attributed, track: int, start: int, end: int) -> None:
+    trace = attributed.trace
+    every = frame_spans(trace.timelines[track], trace.python_stacks, Intervals.of_pairs([(start, end)]))
     shown = [span for span in every if as_shown(span[0], False)]
     longest = heapq.nlargest(_MOST_FRAMES, shown, key=lambda span: (span[2] - span[1], -span[3]))
     longest.sort(key=lambda span: (span[1], span[3]))

@@ -1,17 +1,16 @@
 """Time grouped by owners."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import UsageError
-from tracelamp.model import owned
-from tracelamp.model.arrays import Array, group, sum_by
-from tracelamp.model.owned import Metric, Owned, Work
+from tracelamp.measures.allocations import Allocations
+from tracelamp.model.owners import OWNER_KEYS
+from tracelamp.model.summary import grouped
+from tracelamp.model.work import Metric
 
-KEYS = (*owned.OWNER_KEYS, "step", "stage", "rank", "shape")
+KEYS = (*OWNER_KEYS, "step", "stage", "rank", "shape")
 _NEXT_TO_ALL = 0.95
 
 
@@ -53,9 +52,9 @@ def parse_keys(by: str | Sequence[str]) -> tuple[str, ...]:
 def top(view: View, keys: tuple[str, ...], metric: Metric, limit: int = 0) -> Top:
     if limit < 0:
         raise UsageError(f"The limit must be 0, for all rows, or more; not {limit}.")
-    sums = grouped([(part, view.work(part, metric)) for part in view.parts], keys)
+    sums = grouped(view.works(metric), keys)
     freed = (
-        grouped([(part, view.selected(part, part.digest.freed)) for part in view.parts], keys)
+        grouped([(at.window, at.work(at.window.measure(Allocations).freed)) for at in view.selected], keys)
         if metric == "memory"
         else {}
     )
@@ -71,44 +70,6 @@ def top(view: View, keys: tuple[str, ...], metric: Metric, limit: int = 0) -> To
     return Top(metric, keys, total, rows[: limit or None], rest)
 
 
-def grouped(
-    works: Iterable[tuple[Owned, Work]], keys: Sequence[str]
-) -> dict[tuple[str, ...], tuple[int, int]]:
-    """Time and count by owners."""
-    sums: dict[tuple[str, ...], tuple[int, int]] = {}
-    for part, work in works:
-        columns = [labelled(part, work, key) for key in keys]
-        groups, samples = group(*(numbers for numbers, _ in columns))
-        labels = zip(
-            *([names[at] for at in numbers[samples].tolist()] for numbers, names in columns), strict=True
-        )
-        times, counts = (sum_by(groups, values, len(samples)).tolist() for values in (work.time, work.count))
-        for label, time, count in zip(labels, times, counts, strict=True):
-            known_time, known_count = sums.get(label, (0, 0))
-            sums[label] = (known_time + time, known_count + count)
-    return sums
-
-
-def heaviest(works: Iterable[tuple[Owned, Work]], key: str) -> str | None:
-    """The owner with the most time, bracketed names aside."""
-    sums = {name: time for (name,), (time, _) in grouped(works, [key]).items() if name not in owned.UNOWNED}
-    return max(sorted(sums), key=sums.__getitem__, default=None)
-
-
-def labelled(part: Owned, work: Work, key: str) -> tuple[Array, list[str]]:
-    """A key's column for some work, as numbers and the names that they index. NONE is the last name."""
-    steps = part.trace.steps
-    if key == "step":
-        return work.step, [*(str(step.number) for step in steps), owned.NO_STEP]
-    if key == "stage":
-        return work.step, [*(step.stage or owned.NO_STAGE for step in steps), owned.NO_STAGE]
-    if key == "rank":
-        return np.zeros(len(work), np.int8), [str(part.rank)]
-    if key == "shape":
-        return work.shape, [*part.trace.names, owned.NO_SHAPE]
-    return part.owners[key][work.stack], part.owner_names
-
-
 def sources(view: View, table: Top) -> dict[str, str]:
     """The text of the table's `path:number` lines, where the recording stored it."""
     lines = {row.owners[table.keys.index("line")] for row in table.rows if "line" in table.keys}
@@ -118,7 +79,7 @@ def sources(view: View, table: Top) -> dict[str, str]:
 def source_of(view: View, line: str | None) -> str:
     path, _, number = (line or "").rpartition(":")
     texts = (
-        part.trace.source_lines.get(path, {}).get(int(number)) for part in view.parts if number.isdecimal()
+        window.source_lines.get(path, {}).get(int(number)) for window in view.windows if number.isdecimal()
     )
     return next(filter(None, texts), "").strip()
 

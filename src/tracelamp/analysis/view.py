@@ -5,13 +5,18 @@ from functools import cached_property
 import numpy as np
 
 from tracelamp.analysis.audit import audit
+from tracelamp.analysis.peers import Peers, peers_of
 from tracelamp.common.errors import NothingToShowError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
-from tracelamp.model import owned
+from tracelamp.loading.windows import Recording
+from tracelamp.measures.measure import Selected
 from tracelamp.model.arrays import Array
-from tracelamp.model.owned import METRICS, TIME_METRICS, Metric, Owned, Recording, Work
+from tracelamp.model.intervals import Intervals
+from tracelamp.model.owners import UNOWNED
 from tracelamp.model.selection import Selection
+from tracelamp.model.summary import Summary, Works
 from tracelamp.model.trace import Step
+from tracelamp.model.work import METRICS, TIME_METRICS, Metric, Work
 
 COVERAGE_KEYS = ("op", "module", "line")
 _LOW_COVERAGE = 0.5
@@ -21,65 +26,79 @@ class View:
     def __init__(self, recording: Recording, selection: Selection | None = None) -> None:
         self.recording = recording
         self.selection = selection = selection or Selection()
-        self.parts = [
-            part for part in recording.parts if selection.rank is None or part.rank in selection.rank
+        self.windows = [
+            window for window in recording.windows if selection.rank is None or window.rank in selection.rank
         ]
         self.histories = [
             at for at in recording.histories if selection.rank is None or at.rank in selection.rank
         ]
-        if not self.parts and not self.histories:
+        if not self.windows and not self.histories:
             raise NothingToShowError(
                 f"No rank matches the filter. There is {_listed('rank', self._ranks())}."
             )
         if selection.step is not None or selection.stage is not None:
-            with_steps = [part for part in self.parts if self.steps(part) or selection.admits(None)]
+            with_steps = [window for window in self.windows if self.steps(window) or selection.admits(None)]
             if not with_steps:
-                steps = [step for part in self.parts for step in part.trace.steps]
+                steps = [step for window in self.windows for step in window.steps]
                 stages = some_of(step.stage for step in steps if step.stage)
                 raise NothingToShowError(
                     f"No step matches the filter. There is {_listed('step', [step.number for step in steps])}, "
                     + (f"in stage {stages}." if stages else "and no stage.")
                 )
-            self.parts = with_steps
+            self.windows = with_steps
 
     def _ranks(self) -> list[int]:
-        return [at.rank for at in self.recording.parts or self.recording.histories]
+        return [at.rank for at in self.recording.windows or self.recording.histories]
 
-    def steps(self, part: Owned) -> list[Step]:
-        return [step for step in part.trace.steps if self.selection.admits(step)]
+    def steps(self, window: Summary) -> list[Step]:
+        return [step for step in window.steps if self.selection.admits(step)]
 
-    def admitted(self, part: Owned, step_rows: Array) -> Array:
-        """A mask beside any column of rows of the part's steps."""
-        return self.selection.admitted(part.trace.steps, step_rows)
+    def shown_time(self, window: Summary) -> Intervals | None:
+        """That of the selected steps. None where no filter on steps is given."""
+        if self.selection.step is None and self.selection.stage is None:
+            return None
+        return Intervals.of_pairs((step.start, step.start + step.duration) for step in self.steps(window))
 
-    def whole(self, part: Owned) -> Owned:
-        """The part with its spans, which a summary has to read again."""
-        return part if part.device_time is None else self.recording.read_again(part)
+    def admitted(self, window: Summary, step_rows: Array) -> Array:
+        """A mask beside any column of rows of the window's steps."""
+        mask: Array = self.selection.admitted(window.steps)[step_rows]
+        return mask
 
-    def work(self, part: Owned, metric: Metric) -> Work:
-        return self.selected(part, part.work[metric])
+    @cached_property
+    def selected(self) -> list[Selected]:
+        """What a measure merges."""
+        return [Selected(window, self.selection.admitted(window.steps)) for window in self.windows]
 
-    def selected(self, part: Owned, work: Work) -> Work:
+    def work(self, window: Summary, metric: Metric) -> Work:
+        work = window.work[metric]
         if self.selection.step is None and self.selection.stage is None:
             return work
-        return work.take(self.admitted(part, work.step))
+        return work.take(self.admitted(window, work.step))
+
+    def works(self, metric: Metric) -> Works:
+        return [(window, self.work(window, metric)) for window in self.windows]
+
+    @cached_property
+    def peers(self) -> Peers | None:
+        """Of all ranks, whichever are selected."""
+        return peers_of(self.recording.windows)
 
     @cached_property
     def default_metric(self) -> Metric:
-        return "device" if any(len(self.work(part, "device")) for part in self.parts) else "host"
+        return "device" if any(len(self.work(window, "device")) for window in self.windows) else "host"
 
     def require_something(self) -> None:
         """A run with no window still has its step times to show."""
-        if self.parts:
+        if self.windows:
             self.require_work()
 
     def require_work(self) -> None:
-        if not self.parts:
+        if not self.windows:
             reasons = "".join(f"\n  {finding}" for finding in self.findings)
             raise NothingToShowError(
                 f"The run has no finished window. tracelamp report shows its step times.{reasons}"
             )
-        if not any(len(self.work(part, metric)) for part in self.parts for metric in TIME_METRICS):
+        if not any(len(self.work(window, metric)) for window in self.windows for metric in TIME_METRICS):
             raise NothingToShowError(f"There is no operator, Python or device work to show.{self._reasons()}")
 
     def _reasons(self) -> str:
@@ -90,7 +109,7 @@ class View:
         if asked is not None and asked not in METRICS:
             raise UsageError(f"The metric must be one of {', '.join(METRICS)}, not {asked!r}.")
         metric = next((known for known in METRICS if known == asked), self.default_metric)
-        if any(len(self.work(part, metric)) for part in self.parts):
+        if any(len(self.work(window, metric)) for window in self.windows):
             return metric
         self.require_work()
         if metric == "memory":
@@ -102,19 +121,23 @@ class View:
 
     def coverage(self) -> dict[str, float]:
         """The share of the default metric that has an owner, by key."""
-        return coverage([(part, self.work(part, self.default_metric)) for part in self.parts])
+        return coverage(self.works(self.default_metric))
 
     @cached_property
     def findings(self) -> list[Finding]:
         """Those of the selected ranks' whole traces: a step filter does not hide a fault."""
-        found = [*self.recording.findings, *audit(self.parts)]
-        shares = coverage([(part, part.work[self.default_metric]) for part in self.parts])
+        found = [
+            *self.recording.findings,
+            *audit(self.selected),
+            *(self.peers.findings if self.peers else []),
+        ]
+        shares = coverage([(window, window.work[self.default_metric]) for window in self.windows])
         # Host time outside operators is normal, and a trace with no lines at all has its own finding.
         expected = {
             "op": self.default_metric == "device",
-            "line": all(at.trace.lines != "none" for at in self.parts),
+            "line": all(at.lines != "none" for at in self.windows),
         }
-        if any(part.work[self.default_metric].time.any() for part in self.parts):
+        if any(window.work[self.default_metric].time.any() for window in self.windows):
             found += [
                 Finding("low-coverage", 1, f"{shares[key]:.0%} has {'an op' if key == 'op' else 'a line'}")
                 for key in expected
@@ -123,13 +146,13 @@ class View:
         return merged(found)
 
 
-def coverage(works: list[tuple[Owned, Work]]) -> dict[str, float]:
+def coverage(works: Works) -> dict[str, float]:
     total, with_owner = 0, dict.fromkeys(COVERAGE_KEYS, 0)
-    for part, work in works:
-        is_owner = np.array([name not in owned.UNOWNED for name in part.owner_names], np.bool_)
+    for window, work in works:
+        is_owner = np.array([name not in UNOWNED for name in window.owners.names], np.bool_)
         total += int(work.time.sum())
         for key in COVERAGE_KEYS:
-            with_owner[key] += int(work.time[is_owner[part.owners[key][work.stack]]].sum())
+            with_owner[key] += int(work.time[is_owner[window.owners[key][work.stack]]].sum())
     return {key: time / total if total else 0.0 for key, time in with_owner.items()}
 
 

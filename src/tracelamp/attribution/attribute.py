@@ -3,37 +3,41 @@
 import numpy as np
 
 from tracelamp.attribution import threads
-from tracelamp.attribution.backward import backward_nodes
-from tracelamp.attribution.digest import digested
+from tracelamp.attribution.backward import backward_nodes, calling_stacks
 from tracelamp.attribution.owners import owners_of
 from tracelamp.attribution.paths import Merger, SpanPath
 from tracelamp.attribution.threads import StepIndex, Thread
-from tracelamp.model import owned
+from tracelamp.common.findings import Finding, some_of
 from tracelamp.model.arrays import NONE, Array, find, group, none, pick, runs
-from tracelamp.model.owned import Owned, SpanOwners, Work
+from tracelamp.model.attributed import Attributed
+from tracelamp.model.edges import EdgeKind, Edges
+from tracelamp.model.meanings import Meaning
+from tracelamp.model.owners import NO_LAUNCH, PYTHON
 from tracelamp.model.stacks import BACKWARD, Frame, FrameKind
-from tracelamp.model.trace import Kind, Trace, is_device_work, is_runtime_call
+from tracelamp.model.trace import INFERRED_CORRELATIONS_FROM, Kind, Trace, is_device_work, is_runtime_call
+from tracelamp.model.work import Metric, Work
 
 _FRAME_KINDS: dict[int, FrameKind] = {Kind.OP: "op", Kind.ANNOTATION: "annotation"}
 _MAKES_NODE, _LINKED_NODE = 1, 2
 
 
-def attribute(trace: Trace) -> Owned:
-    return digested(_Attribution(trace).result())
+def attribute(trace: Trace) -> Attributed:
+    return _Attribution(trace).result()
 
 
 class _Attribution:
     def __init__(self, trace: Trace) -> None:
         self._trace, count = trace, len(trace.spans)
         self._merger = Merger(trace.python_stacks)
-        self._owners = SpanOwners(none(count), none(count), none(count), none(count))
+        self._parent, self._stack, self._step, self._shape = (none(count) for _ in range(4))
         self._path, self._python = none(count), none(count)
+        self._meanings: list[int] = trace.meanings.tolist()
         events = trace.memory
         self._memory = Work(
             none(len(events)), none(len(events)), none(len(events)), events.bytes, np.ones_like(events.bytes)
         )
 
-    def result(self) -> Owned:
+    def result(self) -> Attributed:
         trace, steps = self._trace, StepIndex(self._trace)
         rows_of_track = dict(runs(trace.spans.track))
         hosts = [
@@ -42,71 +46,100 @@ class _Attribution:
             if track.device is None and not track.python
         ]
         for thread in hosts:
-            self._owners.parent[thread.rows] = _shifted(thread.tree.parent, thread.rows.start)
-            self._owners.step[thread.rows], self._python[thread.rows] = thread.step, thread.python
+            self._parent[thread.rows] = _shifted(thread.tree.parent, thread.rows.start)
+            self._step[thread.rows], self._python[thread.rows] = thread.step, thread.python
         for number, rows in rows_of_track.items():
             if trace.tracks[number].python or trace.tracks[number].device:
-                self._owners.step[rows] = steps.at(trace.spans.start[rows])
+                self._step[rows] = steps.at(trace.spans.start[rows])
 
-        nodes, forward = backward_nodes(trace, self._owners.parent)
+        nodes, forward = backward_nodes(trace, self._parent)
         autograd = np.zeros(len(trace.spans), np.int8)
         autograd[forward[forward >= 0]] = _MAKES_NODE
         autograd[nodes[forward >= 0]] = _LINKED_NODE
         for thread in hosts:
-            self._borrow_python(thread, nodes)
+            self._add_callers_python(thread, nodes, forward)
             self._number_paths(thread, autograd[thread.rows])
         continues_from = none(len(trace.spans))
         continues_from[nodes[forward >= 0]] = self._forward_stacks(forward[forward >= 0])
 
         working, self._memory.step = self._working_tracks(hosts), steps.at(trace.memory.time)
+        trace.findings += self._left_out([thread for thread in hosts if thread.track not in working])
         host_parts = []
         while hosts:
             thread = hosts.pop()
             parts = self._host_work(thread, continues_from[thread.rows])
             host_parts += parts if thread.track in working else []
-        work: dict[owned.Metric, Work] = {"host": Work.joined(host_parts), "device": self._device_work(steps)}
+        work: dict[Metric, Work] = {"host": Work.joined(host_parts), "device": self._device_work(steps)}
         work["memory"] = self._memory.take(self._memory.time > 0).summed()
         stacks = self._merger.stacks.build()
-        links = np.column_stack([nodes, forward])[forward >= 0]
-        return Owned(trace, self._owners, stacks, *owners_of(stacks), work, links, self._memory)
+        on_device = np.flatnonzero(is_device_work(trace.spans.kind))
+        edges = Edges.joined(
+            Edges.of(
+                EdgeKind.LAUNCH,
+                self._parent[on_device],
+                on_device,
+                inferred=self._matched_by_order(on_device),
+            ),
+            Edges.of(EdgeKind.BACKWARD, forward, nodes),
+        )
+        columns = (self._parent, self._stack, self._step, self._shape)
+        return Attributed(trace, *columns, edges, stacks, owners_of(stacks), work, self._memory)
 
-    def _borrow_python(self, thread: Thread, nodes: Array) -> None:
+    def _matched_by_order(self, work: Array) -> Array:
+        inferred: Array = self._trace.spans.correlation[work] >= INFERRED_CORRELATIONS_FROM
+        return inferred
+
+    def _add_callers_python(self, thread: Thread, nodes: Array, forward: Array) -> None:
         """On a GPU, backward runs on a thread with no Python, on behalf of the one that called it."""
-        timelines, rows = self._trace.timelines, thread.rows
-        runs_backward = np.searchsorted(nodes, rows.start) < np.searchsorted(nodes, rows.stop)
-        if not timelines or not runs_backward:
-            return
-        caller = max(timelines.values(), key=lambda timeline: len(timeline.time))
-        if caller is not timelines.get(thread.track):
-            lacking = (thread.python == NONE) & (thread.anchor == threads.ENCLOSES_NOTHING)
-            self._python[rows][lacking] = threads.stack_at(caller, thread.tree.start[lacking])
+        trace, rows = self._trace, thread.rows
+        made_by = forward[np.searchsorted(nodes, rows.start) : np.searchsorted(nodes, rows.stop)]
+        if len(made_by) and trace.timelines.keys() - {thread.track}:
+            lacking = (thread.python == NONE) & (thread.python_depth == threads.ENCLOSES_NOTHING)
+            self._python[rows][lacking] = calling_stacks(
+                trace, thread.tree.start[lacking], trace.spans.track[made_by[made_by != NONE]]
+            )
+
+    def _left_out(self, idle: list[Thread]) -> list[Finding]:
+        """For threads whose spans are in no total. Our own recorder says for itself which threads it missed."""
+        trace, names = self._trace, []
+        for thread in () if trace.process.is_ours else idle:
+            # The measure of collectives reads those, on whichever thread they are.
+            is_read = Meaning.COLLECTIVE.among(trace.meanings[trace.spans.name[thread.rows]])
+            if thread.track in trace.timelines or not is_read.all():
+                names.append(trace.tracks[thread.track].name)
+        return [Finding("threads-left-out", len(names), some_of(names))] if names else []
 
     def _number_paths(self, thread: Thread, autograd: Array) -> None:
         spans, rows, tree = self._trace.spans, thread.rows, thread.tree
         name, kind = spans.name[rows], spans.kind[rows]
-        anchor = np.where(thread.anchor == threads.ENCLOSES_NOTHING, NONE, thread.anchor)
+        python_depth = np.where(thread.python_depth == threads.ENCLOSES_NOTHING, NONE, thread.python_depth)
         # The operator that makes a node is often nested in others, all of which are forward work.
         outermost_op = tree.outermost(kind == Kind.OP)
         makers = outermost_op[autograd == _MAKES_NODE]
         autograd[makers[autograd[makers] != _LINKED_NODE]] = _MAKES_NODE
-        path, samples = tree.paths(group(name, kind, autograd, anchor)[0])
+        path, samples = tree.paths(group(name, kind, autograd, python_depth)[0])
         first = len(self._merger.paths)
         self._path[rows] = path + first
         columns = (_shifted(pick(path, tree.parent[samples]), first), name[samples], kind[samples])
         for parent, name_number, kind_number, depth, role in zip(
-            *(column.tolist() for column in (*columns, thread.anchor[samples], autograd[samples])),
+            *(column.tolist() for column in (*columns, thread.python_depth[samples], autograd[samples])),
             strict=True,
         ):
             frame = self._frame(name_number, kind_number, role)
             self._merger.paths.append(SpanPath(parent, frame, depth, role == _LINKED_NODE))
-        self._owners.shape[rows] = pick(spans.shape[rows], tree.innermost(kind == Kind.OP))
+        self._shape[rows] = pick(spans.shape[rows], tree.innermost(kind == Kind.OP))
 
     def _frame(self, name: int, kind: int, autograd: int) -> Frame:
-        frame = self._trace.special_frames.get(name)
+        frame = self._trace.named_frames.get(name)
         if frame is not None and frame.kind == _FRAME_KINDS.get(kind):
             return frame
         role = {_MAKES_NODE: "forward", _LINKED_NODE: "backward"}.get(autograd, "")
-        return Frame(_FRAME_KINDS.get(kind, "runtime"), self._trace.names[name], role=role)
+        return Frame(
+            _FRAME_KINDS.get(kind, "runtime"),
+            self._trace.names[name],
+            role=role,
+            meaning=self._meanings[name],
+        )
 
     def _forward_stacks(self, forward: Array) -> Array:
         """The stack around each forward operator, less the operators and marked as backward."""
@@ -125,9 +158,7 @@ class _Attribution:
         groups, samples = group(path, python, forward)
         contexts = zip(*(column[samples].tolist() for column in (path, python, forward)), strict=True)
         rows = [merger.stack(*context) for context in contexts]
-        rows = [
-            merger.stacks.push(NONE, Frame("unowned", owned.PYTHON)) if row == NONE else row for row in rows
-        ]
+        rows = [merger.stacks.push(NONE, Frame("unowned", PYTHON)) if row == NONE else row for row in rows]
         stacks: Array = np.array(rows, np.int32)[groups]
         return stacks
 
@@ -141,14 +172,14 @@ class _Attribution:
 
     def _host_work(self, thread: Thread, continues_from: Array) -> list[Work]:
         rows, gaps = thread.rows, thread.gaps
-        path, shape = self._path[rows], self._owners.shape[rows]
+        path, shape = self._path[rows], self._shape[rows]
         forward = pick(continues_from, thread.tree.innermost(continues_from >= 0))
-        stack = self._owners.stack[rows] = self._stacks(path, self._python[rows], forward)
+        stack = self._stack[rows] = self._stacks(path, self._python[rows], forward)
         self._own_memory(thread, forward)
         is_op = self._trace.spans.kind[rows] == Kind.OP
         gap_stack = self._stacks(pick(path, gaps.span), gaps.python, pick(forward, gaps.span))
         return [
-            Work(stack, shape, thread.step, thread.solid_time, is_op).summed(),
+            Work(stack, shape, thread.step, thread.native_time, is_op).summed(),
             Work(gap_stack, pick(shape, gaps.span), gaps.step, gaps.time, np.zeros_like(gaps.time)).summed(),
         ]
 
@@ -162,19 +193,19 @@ class _Attribution:
         changes, innermost = thread.tree.timeline(np.arange(len(forward), dtype=np.int32))
         span = pick(innermost, np.searchsorted(changes, time, "right") - 1)
         python = none(len(time)) if timeline is None else threads.stack_at(timeline, time)
-        is_solid = pick(thread.anchor, span) == threads.ENCLOSES_NOTHING
-        python = np.where(is_solid, pick(self._python[rows], span), python)
+        is_native = pick(thread.python_depth, span) == threads.ENCLOSES_NOTHING
+        python = np.where(is_native, pick(self._python[rows], span), python)
         self._memory.stack[events] = self._stacks(pick(self._path[rows], span), python, pick(forward, span))
-        self._memory.shape[events] = pick(self._owners.shape[rows], span)
+        self._memory.shape[events] = pick(self._shape[rows], span)
 
     def _device_work(self, steps: StepIndex) -> Work:
-        spans, owners, merger = self._trace.spans, self._owners, self._merger
+        spans, merger = self._trace.spans, self._merger
         rows = np.flatnonzero(is_device_work(spans.kind))
         calls = np.flatnonzero(is_runtime_call(spans.kind) & (spans.correlation >= 0))
-        launch = owners.parent[rows] = pick(calls, find(spans.correlation[calls], spans.correlation[rows]))
+        launch = self._parent[rows] = pick(calls, find(spans.correlation[calls], spans.correlation[rows]))
         origin, name = spans.stack[rows], spans.name[rows]
         # Compiled work knows its own origin, which says more than the call that ran its program.
-        launch_stack = np.where(origin == NONE, pick(owners.stack, launch), NONE)
+        launch_stack = np.where(origin == NONE, pick(self._stack, launch), NONE)
         groups, samples = group(launch_stack, origin, name)
         stacks = []
         for launcher, compiled, kernel in zip(
@@ -185,14 +216,18 @@ class _Attribution:
             elif launcher != NONE:
                 above = merger.without_trailing(launcher, ("runtime",))
             else:
-                above = merger.stacks.push(NONE, Frame("unowned", owned.NO_LAUNCH))
-            stacks.append(merger.stacks.push(above, Frame("kernel", self._trace.names[kernel])))
-        stack = owners.stack[rows] = np.array(stacks, np.int32)[groups]
-        step = pick(owners.step, launch)
+                above = merger.stacks.push(NONE, Frame("unowned", NO_LAUNCH))
+            stacks.append(
+                merger.stacks.push(
+                    above, Frame("kernel", self._trace.names[kernel], meaning=self._meanings[kernel])
+                )
+            )
+        stack = self._stack[rows] = np.array(stacks, np.int32)[groups]
+        step = pick(self._step, launch)
         if any(self._trace.tracks[known.track].device for known in self._trace.steps):
             step = steps.at(spans.start[rows])
-        owners.step[rows] = step
-        shape = owners.shape[rows] = pick(owners.shape, launch)
+        self._step[rows] = step
+        shape = self._shape[rows] = pick(self._shape, launch)
         return Work(stack, shape, step, spans.duration[rows], np.ones_like(rows)).summed()
 
 

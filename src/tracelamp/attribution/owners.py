@@ -4,31 +4,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracelamp.common.memo import remembered
-from tracelamp.common.roles import LINE_WORTH
-from tracelamp.model import owned
-from tracelamp.model.arrays import NONE, Array, Interner
+from tracelamp.common.memo import memoized
+from tracelamp.common.roles import takes_over
+from tracelamp.model.arrays import NONE, Interner
+from tracelamp.model.owners import (
+    NO_FUNCTION,
+    NO_KERNEL,
+    NO_LAUNCH,
+    NO_LINE,
+    NO_MODULE,
+    NO_OP,
+    NO_PROGRAM,
+    OWNER_KEYS,
+    PYTHON,
+    Owners,
+)
 from tracelamp.model.stacks import Frame, Stacks
 
-_BEYOND_ANY = 4
+# In place of a role: backward work keeps its forward operator's line, whatever Python runs below it.
+_FORWARD_LINE = "forward line"
 
 
-class _Owners(NamedTuple):
-    op: str = owned.PYTHON
-    kernel: str = owned.NO_KERNEL
-    line: str = owned.NO_LINE
-    function: str = owned.NO_FUNCTION
-    module: str = owned.NO_MODULE
+class _State(NamedTuple):
+    op: str = PYTHON
+    kernel: str = NO_KERNEL
+    line: str = NO_LINE
+    function: str = NO_FUNCTION
+    module: str = NO_MODULE
     phase: str = "other"
-    program: str = owned.NO_PROGRAM
-    link: str = owned.NO_LINE  # How the line is known.
-    line_worth: int = 0
+    program: str = NO_PROGRAM
+    link: str = NO_LINE  # How the line is known.
+    line_role: str = ""  # Of the frame that gave the line.
 
 
-def owners_of(stacks: Stacks) -> tuple[list[str], dict[str, Array]]:
-    """The owners' names, and for each key a column beside `stacks` that indexes them."""
-    states: Interner[_Owners] = Interner()
-    listed = [_Owners()]
+def owners_of(stacks: Stacks) -> Owners:
+    states: Interner[_State] = Interner()
+    listed = [_State()]
     states[listed[0]]
     transitions: dict[tuple[int, int], int] = {}
     state_of_stack: list[int] = []
@@ -42,20 +53,19 @@ def owners_of(stacks: Stacks) -> tuple[list[str], dict[str, Array]]:
         state_of_stack.append(transitions[key])
     names: Interner[str] = Interner()
     rows = np.array(state_of_stack, np.int32)
-    columns = {key: names.numbers(getattr(state, key) for state in listed)[rows] for key in owned.OWNER_KEYS}
-    return list(names), columns
+    columns = {key: names.numbers(getattr(state, key) for state in listed)[rows] for key in OWNER_KEYS}
+    return Owners(list(names), columns)
 
 
-@remembered
-def _entering(outer: _Owners, frame: Frame) -> _Owners:
+@memoized
+def _entering(outer: _State, frame: Frame) -> _State:
     if frame.kind == "python":
         if frame.role == "backward":
             outer = outer._replace(phase="backward")
-        worth = LINE_WORTH.get(frame.role, 0)
-        if not frame.path or not worth or worth < outer.line_worth:
+        if not frame.path or outer.line_role == _FORWARD_LINE or not takes_over(frame.role, outer.line_role):
             return outer
         line, function = f"{frame.path}:{frame.line}", f"{frame.name} ({frame.path})"
-        return outer._replace(line=line, function=function, link="direct", line_worth=worth)
+        return outer._replace(line=line, function=function, link="direct", line_role=frame.role)
     if frame.kind == "program":
         return outer._replace(program=frame.name)
     if frame.kind == "inferred":
@@ -64,14 +74,14 @@ def _entering(outer: _Owners, frame: Frame) -> _Owners:
         return outer._replace(module=frame.name)
     if frame.kind == "module":
         # A module called during backward is a checkpoint running forward again, on lines of its own.
-        worth = 0 if outer.line_worth == _BEYOND_ANY else outer.line_worth
-        return outer._replace(module=frame.name, phase=_phase(outer, "forward"), line_worth=worth)
+        role = "" if outer.line_role == _FORWARD_LINE else outer.line_role
+        return outer._replace(module=frame.name, phase=_phase(outer, "forward"), line_role=role)
     if frame.kind == "backward":
-        worth = _BEYOND_ANY if outer.line_worth else 0
-        return outer._replace(op=owned.PYTHON, phase="backward", line_worth=worth)
+        role = _FORWARD_LINE if outer.line_role else ""
+        return outer._replace(op=PYTHON, phase="backward", line_role=role)
     if frame.kind == "kernel":
-        return outer._replace(kernel=frame.name, op=owned.NO_OP if outer.op == owned.PYTHON else outer.op)
-    if frame.name == owned.NO_LAUNCH and frame.kind == "unowned":
+        return outer._replace(kernel=frame.name, op=NO_OP if outer.op == PYTHON else outer.op)
+    if frame.name == NO_LAUNCH and frame.kind == "unowned":
         return outer._replace(op=frame.name, line=frame.name, function=frame.name, module=frame.name)
     if frame.is_kernel:
         outer = outer._replace(kernel=frame.name)
@@ -80,7 +90,7 @@ def _entering(outer: _Owners, frame: Frame) -> _Owners:
     )
 
 
-def _phase(outer: _Owners, entered: str) -> str:
+def _phase(outer: _State, entered: str) -> str:
     """The inner phase wins, since an optimizer's closure holds the others. But transforms and
     recomputation are not the forward pass."""
     keeps_outer = not entered or (entered == "forward" and outer.phase in ("data", "backward"))

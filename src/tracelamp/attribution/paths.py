@@ -12,7 +12,7 @@ class SpanPath(NamedTuple):
     parent: int
     frame: Frame
     # How many Python frames enclose the span. Deeper ones were called from inside it.
-    anchor: int
+    python_depth: int
     # A backward node whose forward operator is known: its stack continues from that one's.
     is_linked: bool
 
@@ -34,7 +34,7 @@ class Merger:
         while context not in merged:
             path, python, forward = context
             span = self.paths[path] if path != NONE else None
-            if python != NONE and (span is None or self._python_depth[python] > span.anchor):
+            if python != NONE and (span is None or self._python_depth[python] > span.python_depth):
                 unmerged.append((context, self._python_frame[python]))
                 context = (path, self._python_parent[python], forward)
             elif span is not None and span.is_linked and forward != NONE:

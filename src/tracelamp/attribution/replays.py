@@ -6,27 +6,28 @@ from itertools import takewhile
 
 import numpy as np
 
-from tracelamp.attribution.digest import digested
 from tracelamp.attribution.owners import owners_of
 from tracelamp.common.findings import Finding
 from tracelamp.common.text import duration
 from tracelamp.model.arrays import NONE, Array, Interner, runs
-from tracelamp.model.owned import Owned, Work
+from tracelamp.model.attributed import Attributed
+from tracelamp.model.meanings import Meaning
 from tracelamp.model.stacks import Frame, StackBuilder
 from tracelamp.model.trace import Graph, Kind, is_device_work
+from tracelamp.model.work import Work
 
 _REPLAY = Frame("annotation", "[graph replay]")
 
 
 @dataclass(eq=False)
 class _Capture:
-    part: Owned
+    attributed: Attributed
     graph: Graph
 
     def stacks(self) -> list[list[Frame]]:
         """Each node's frames, less the code that set up the capture, which no replay runs."""
-        part = self.part
-        stacks = [part.stacks.spelled_out(row) for row in part.spans.stack[self.graph.nodes].tolist()]
+        attributed = self.attributed
+        stacks = [attributed.stacks.spelled_out(row) for row in attributed.stack[self.graph.nodes].tolist()]
         stacks = [[frame for frame in stack if frame.kind != "runtime"] for stack in stacks]
         shared = takewhile(_is_set_up, zip(*stacks, strict=False))
         # The innermost shared frame calls the captured code, and may be its only line.
@@ -38,35 +39,47 @@ def _is_set_up(frames: tuple[Frame, ...]) -> bool:
     return len(set(frames)) == 1 and frames[0].kind not in ("module", "op")
 
 
-def join(part: Owned, capturing: list[Owned]) -> Owned:
+def join(attributed: Attributed, capturing: list[Attributed]) -> Attributed:
     """`capturing` are the traces that may hold its graphs, the likeliest first."""
-    if not len(part.trace.graphs.replays):
-        return part
-    joiner = _Joiner(part, [_Capture(at, graph) for at in capturing for graph in at.trace.graphs.captured])
-    spans = part.trace.spans
-    rows = np.flatnonzero(is_device_work(spans.kind) & np.isin(part.spans.parent, part.trace.graphs.replays))
+    if not len(attributed.trace.graphs.replays):
+        return attributed
+    joiner = _Joiner(
+        attributed, [_Capture(at, graph) for at in capturing for graph in at.trace.graphs.captured]
+    )
+    spans = attributed.trace.spans
+    rows = np.flatnonzero(
+        is_device_work(spans.kind) & np.isin(attributed.parent, attributed.trace.graphs.replays)
+    )
     rows = rows[spans.stack[rows] == NONE]  # XLA's thunks know their own origin.
-    rows = rows[np.lexsort([spans.start[rows], part.spans.parent[rows]])]
-    for launch, of_replay in runs(part.spans.parent[rows]):
+    rows = rows[np.lexsort([spans.start[rows], attributed.parent[rows]])]
+    for launch, of_replay in runs(attributed.parent[rows]):
         joiner.add(launch, rows[of_replay])
     return joiner.result()
 
 
 class _Joiner:
-    def __init__(self, part: Owned, captures: list[_Capture]) -> None:
-        self._part, self._captures = part, captures
-        self._stacks = StackBuilder.continuing(part.stacks)
-        self._names = Interner((name, at) for at, name in enumerate(part.trace.names))
-        self._stack, self._shape = part.spans.stack.copy(), part.spans.shape.copy()
+    def __init__(self, attributed: Attributed, captures: list[_Capture]) -> None:
+        self._attributed, self._captures = attributed, captures
+        self._stacks = StackBuilder.continuing(attributed.stacks)
+        self._shapes = Interner((shape, at) for at, shape in enumerate(attributed.trace.shapes))
+        self._stack, self._shape = attributed.stack.copy(), attributed.shape.copy()
         self._known: dict[tuple[bytes, int, int | None], tuple[_Capture, Array, Array] | None] = {}
         self._used: dict[_Capture, None] = {}
         self._unmatched: Counter[int] = Counter()  # Time, by the number of kernels.
         self._unmatched_replays = self._unchecked_replays = 0
 
     def add(self, launch: int, rows: Array) -> None:
-        part, spans, step = self._part, self._part.trace.spans, int(self._part.spans.step[launch])
-        batch_size = None if step == NONE else part.trace.steps[step].batch_size
-        key = (spans.name[rows].tobytes(), int(part.stacks.parent[part.spans.stack[rows[0]]]), batch_size)
+        attributed, spans, step = (
+            self._attributed,
+            self._attributed.trace.spans,
+            int(self._attributed.step[launch]),
+        )
+        batch_size = None if step == NONE else attributed.trace.steps[step].batch_size
+        key = (
+            spans.name[rows].tobytes(),
+            int(attributed.stacks.parent[attributed.stack[rows[0]]]),
+            batch_size,
+        )
         if key not in self._known:
             self._known[key] = self._match(rows, key[1], batch_size)
         if (match := self._known[key]) is None:
@@ -77,24 +90,30 @@ class _Joiner:
             self._used[capture] = None
             self._unchecked_replays += not any(capture.graph.kernels)
 
-    def result(self) -> Owned:
-        part = self._part
-        trace = replace(self._part.trace, findings=[*self._part.trace.findings, *self._findings()])
+    def result(self) -> Attributed:
+        attributed = self._attributed
+        trace = replace(
+            self._attributed.trace, findings=[*self._attributed.trace.findings, *self._findings()]
+        )
         if not self._used:
-            return replace(part, trace=trace)
-        trace.names = list(self._names)
-        trace.meanings = np.append(trace.meanings, np.zeros(len(trace.names) - len(trace.meanings), np.int8))
+            return replace(attributed, trace=trace)
+        trace.shapes = list(self._shapes)
         for capture in self._used:
-            trace.lines = capture.part.trace.lines if trace.lines == "none" else trace.lines
-            for path, lines in capture.part.trace.source_lines.items():
+            trace.lines = capture.attributed.trace.lines if trace.lines == "none" else trace.lines
+            for path, lines in capture.attributed.trace.source_lines.items():
                 trace.source_lines = {**trace.source_lines, path: lines | trace.source_lines.get(path, {})}
         rows, stacks = np.flatnonzero(is_device_work(trace.spans.kind)), self._stacks.build()
-        step, time = part.spans.step[rows], trace.spans.duration[rows]
+        step, time = attributed.step[rows], trace.spans.duration[rows]
         work = Work(self._stack[rows], self._shape[rows], step, time, np.ones_like(rows)).summed()
-        names, owners = owners_of(stacks)
-        spans = replace(part.spans, stack=self._stack, shape=self._shape)
-        joined = replace(part, trace=trace, spans=spans, stacks=stacks, owner_names=names, owners=owners)
-        return digested(replace(joined, work={**part.work, "device": work}))
+        return replace(
+            attributed,
+            trace=trace,
+            stack=self._stack,
+            shape=self._shape,
+            stacks=stacks,
+            owners=owners_of(stacks),
+            work={**attributed.work, "device": work},
+        )
 
     def _findings(self) -> list[Finding]:
         found = (
@@ -114,7 +133,7 @@ class _Joiner:
         return found
 
     def _match(self, rows: Array, above: int, batch_size: int | None) -> tuple[_Capture, Array, Array] | None:
-        trace = self._part.trace
+        trace = self._attributed.trace
         kernels = [trace.names[name] for name in trace.spans.name[rows].tolist()]
         fitting = [
             (at, order) for at in self._captures if (order := self._order(at, rows, kernels)) is not None
@@ -124,19 +143,20 @@ class _Joiner:
         capture, order = min(fitting, key=lambda pair: _padding(pair[0].graph.batch_size, batch_size))
         if not any(capture.graph.kernels) and _is_ambiguous([at for at, _ in fitting], capture):
             return None
-        stacks, made, captured = capture.stacks(), [], capture.part
-        for node, kernel in zip(order, kernels, strict=True):
+        stacks, made, captured = capture.stacks(), [], capture.attributed
+        meanings = trace.meanings[trace.spans.name[rows]].tolist()
+        for node, kernel, meaning in zip(order, kernels, meanings, strict=True):
             row = above
-            for frame in (_REPLAY, *stacks[node], Frame("kernel", kernel)):
+            for frame in (_REPLAY, *stacks[node], Frame("kernel", kernel, meaning=meaning)):
                 row = self._stacks.push(row, frame)
             made.append(row)
-        shapes = captured.spans.shape[capture.graph.nodes[order]].tolist()
-        numbers = [NONE if shape == NONE else self._names[captured.trace.names[shape]] for shape in shapes]
+        shapes = captured.shape[capture.graph.nodes[order]].tolist()
+        numbers = [NONE if shape == NONE else self._shapes[captured.trace.shapes[shape]] for shape in shapes]
         return capture, np.array(made, np.int32), np.array(numbers, np.int32)
 
     def _order(self, capture: _Capture, rows: Array, kernels: list[str]) -> list[int] | None:
         """Each kernel's node, or None if this is not its graph."""
-        spans, graph, captured = self._part.trace.spans, capture.graph, capture.part.trace
+        spans, graph, captured = self._attributed.trace.spans, capture.graph, capture.attributed.trace
         if len(graph.nodes) != len(rows):
             return None
         is_named, on_one_stream = all(graph.kernels), len(set(spans.track[rows].tolist())) == 1
@@ -146,7 +166,7 @@ class _Joiner:
                 sorted(range(len(rows)), key=names.__getitem__) for names in (graph.kernels, kernels)
             )
             return [node for _, node in sorted(zip(runs_by_name, nodes, strict=True))]
-        is_copy = ["Mem" in captured.names[name] for name in captured.spans.name[graph.nodes].tolist()]
+        is_copy = Meaning.GRAPH_COPY.among(captured.meanings[captured.spans.name[graph.nodes]]).tolist()
         ran_as_copy = (spans.kind[rows] != Kind.KERNEL).tolist()
         for node, kernel, copies, copied in zip(graph.kernels, kernels, is_copy, ran_as_copy, strict=True):
             if (node and node != kernel) or (copied and not copies):
@@ -163,9 +183,10 @@ def _is_ambiguous(fitting: list[_Capture], chosen: _Capture) -> bool:
     """With no names to check, two graphs of one length and different operators cannot be told apart."""
 
     def ops(capture: _Capture) -> list[str]:
-        part = capture.part
+        attributed = capture.attributed
         return [
-            part.owner_names[at] for at in part.owners["op"][part.spans.stack[capture.graph.nodes]].tolist()
+            attributed.owners.names[at]
+            for at in attributed.owners["op"][attributed.stack[capture.graph.nodes]].tolist()
         ]
 
     return any(

@@ -14,7 +14,7 @@ ENCLOSES_NOTHING = np.iinfo(np.int32).max
 
 @dataclass
 class Gaps:
-    """Stretches of a thread's time in which no solid span ran."""
+    """Stretches of a thread's time in which no native span ran."""
 
     span: Array  # The innermost open span, or NONE.
     python: Array
@@ -24,15 +24,15 @@ class Gaps:
 
 @dataclass
 class Thread:
-    """Columns beside the thread's spans. A solid span has no Python, step boundary or pause inside it."""
+    """Columns beside the thread's spans. A native span has no Python, step boundary or pause inside it."""
 
     track: int
     rows: slice
     tree: Nesting
     python: Array
-    anchor: Array
+    python_depth: Array  # How many Python frames are around it, where more are inside it.
     step: Array
-    solid_time: Array  # Self time of solid spans, and 0 for the others, whose time is in `gaps`.
+    native_time: Array  # Self time of native spans, and 0 for the others, whose time is in `gaps`.
     gaps: Gaps
 
 
@@ -63,22 +63,22 @@ def analyse(trace: Trace, track: int, rows: slice, steps: StepIndex) -> Thread:
         (kind != Kind.ANNOTATION) & (last_change - first_change < 2) & (last_edge <= first_edge)
     )
     del first_edge, last_edge
-    solid = head >= 0
-    heads, hollow = np.flatnonzero(head == np.arange(len(head))), np.flatnonzero(~solid)
+    native = head >= 0
+    heads, enclosing = np.flatnonzero(head == np.arange(len(head))), np.flatnonzero(~native)
 
-    python, anchor = none(len(start)), np.full(len(start), ENCLOSES_NOTHING, np.int32)
+    python, python_depth = none(len(start)), np.full(len(start), ENCLOSES_NOTHING, np.int32)
     if len(timeline.time):
         python[heads] = stack_at(timeline, (start[heads] + tree.end[heads]) // 2)
         python = pick(python, head)
-        python[hollow], anchor[hollow] = _enclosing(
-            timeline, trace.python_stacks, first_change[hollow], last_change[hollow]
+        python[enclosing], python_depth[enclosing] = _enclosing(
+            timeline, trace.python_stacks, first_change[enclosing], last_change[enclosing]
         )
     del first_change, last_change
 
-    solid_time = tree.self_times()
-    solid_time[hollow] = 0
-    gaps = _gaps(trace, track, tree, np.sort(np.concatenate([heads, hollow])), solid, timeline, steps)
-    return Thread(track, rows, tree, python, anchor, steps.at(start), solid_time, gaps)
+    native_time = tree.self_times()
+    native_time[enclosing] = 0
+    gaps = _gaps(trace, track, tree, np.sort(np.concatenate([heads, enclosing])), native, timeline, steps)
+    return Thread(track, rows, tree, python, python_depth, steps.at(start), native_time, gaps)
 
 
 def stack_at(timeline: Timeline, times: Array) -> Array:
@@ -110,14 +110,14 @@ def _enclosing(timeline: Timeline, stacks: Stacks, first: Array, last: Array) ->
 
 
 def _gaps(
-    trace: Trace, track: int, tree: Nesting, outer: Array, solid: Array, timeline: Timeline, steps: StepIndex
+    trace: Trace, track: int, tree: Nesting, outer: Array, native: Array, timeline: Timeline, steps: StepIndex
 ) -> Gaps:
     changes, innermost = tree.timeline(outer.astype(np.int32))
     cuts = np.sort(np.concatenate([changes, timeline.time, steps.edges]), kind="stable")
     length = np.diff(cuts)
     cuts, length = cuts[:-1][length > 0], length[length > 0]
     span = pick(innermost, np.searchsorted(changes, cuts, "right") - 1)
-    uncovered = ~pick(solid, span, False)
+    uncovered = ~pick(native, span, False)
     cuts, length, span = cuts[uncovered], length[uncovered], span[uncovered]
     python, step = stack_at(timeline, cuts), steps.at(cuts)
     # With no span, frame or step of its own, a thread is idle.

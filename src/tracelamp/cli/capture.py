@@ -98,7 +98,7 @@ def _from_xla(targets: list[str], seconds: float, folder: Path) -> int:
         options.say_failure(failure)
     if len(failures) < len(addresses):
         view = options.read([str(folder)])
-        if view.default_metric != "device" and not any(part.trace.device_expected for part in view.parts):
+        if view.default_metric != "device" and not any(window.device_expected for window in view.windows):
             raise xla.idle(", ".join(map(str, addresses)), seconds)
         recording.summarise(view, folder, sys.stdout)
     return max((failure.exit_status for failure in failures), default=0)

@@ -86,7 +86,7 @@ def read(
     selection = Selection.parse(rank, step, stage)
     with ExitStack() as cleanup:
         progress = _ProgressBar(cleanup).update if sys.stderr.isatty() else None
-        return View(load(paths, progress, selection, scheduler), selection)
+        return View(load(paths, progress, scheduler), selection)
 
 
 class _ProgressBar:

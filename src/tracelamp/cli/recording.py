@@ -99,7 +99,7 @@ def summarise(view: "View", folder: Path, out: TextIO) -> None:
         raise
     write_page(view, folder / runfolder.REPORT_PAGE)
     print(file=sys.stderr)
-    more = f"\nFor more: tracelamp top {quoted(folder)} --by line,op" if view.parts else ""
+    more = f"\nFor more: tracelamp top {quoted(folder)} --by line,op" if view.windows else ""
     options.say(f"wrote {folder / runfolder.REPORT_PAGE}{more}")
 
 

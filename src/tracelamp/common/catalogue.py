@@ -218,6 +218,12 @@ _READING = {
         "The collector's own diagnostics say that some events may be missing.",
         "Open the report's diagnostics page in the collector's viewer. Let the job exit normally.",
     ),
+    "events-not-read": Entry(
+        "info",
+        "events",
+        "The file has kinds of event that tracelamp does not read. They are in no table or total.",
+        "Open the file itself in Perfetto, or in its profiler's own viewer, to see them.",
+    ),
     "file-skipped": Entry(
         "info",
         "files",
@@ -266,6 +272,12 @@ _AUDIT = {
         "device events",
         "Some device work inside the window has no launch. It is counted, under [no launch].",
         "Record CPU activity too, in the process that launches the work.",
+    ),
+    "threads-left-out": Entry(
+        "info",
+        "threads",
+        "Some threads have spans but run no operator or step, so their time is not in the host total.",
+        "See their spans in the table spans of tracelamp sql, or in a Perfetto export.",
     ),
     "ragged-edge": Entry(
         "info",

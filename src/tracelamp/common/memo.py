@@ -1,5 +1,5 @@
-"""Remembers what a name means. Chunks, windows and ranks repeat each other's names."""
+"""A cache for what a name means. Chunks, windows and ranks repeat each other's names."""
 
 from functools import lru_cache
 
-remembered = lru_cache(maxsize=8192)
+memoized = lru_cache(maxsize=8192)

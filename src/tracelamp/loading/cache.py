@@ -8,6 +8,7 @@ import struct
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -16,7 +17,9 @@ from isal.isal_zlib import crc32
 from platformdirs import user_cache_path
 
 from tracelamp.common.runfolder import appearing_whole
-from tracelamp.model.owned import Owned
+from tracelamp.measures import MEASURES
+from tracelamp.measures.measure import Measure
+from tracelamp.model.attributed import Attributed
 
 FOLDER_VARIABLE = "TRACELAMP_CACHE"
 MOST_BYTES = 4 << 30
@@ -27,6 +30,10 @@ _ALIGNMENT = 16
 _MAPPED_FROM_BYTES = 32 << 20  # A mapping holds a descriptor, which a thousand small ranks cannot each have.
 _ABANDONED_AFTER_SECONDS = 3600
 _CHECKS_A_FILLING = 100
+
+# A source's traces, each with its measures.
+Tables = list[tuple[Attributed, tuple[Measure, ...]]]
+_STORED_AS: Any = GenericAlias(list, GenericAlias(tuple, (Attributed, GenericAlias(tuple, MEASURES))))
 
 _unchecked_bytes: dict[Path, int] = {}
 
@@ -54,12 +61,12 @@ def _stamp(path: Path) -> tuple[int, ...]:
 @functools.cache
 def _code_version() -> list[tuple[str, int, int]]:
     package = Path(__file__).parent.parent
-    parts = ("common", "model", "readers", "attribution", "loading")
-    files = sorted(path for part in parts for path in (package / part).rglob("*.py"))
+    stages = ("common", "model", "readers", "attribution", "measures", "loading")
+    files = sorted(path for stage in stages for path in (package / stage).rglob("*.py"))
     return [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
 
 
-def read(entry: Path) -> list[Owned] | None:
+def read(entry: Path) -> Tables | None:
     try:
         with entry.open("rb") as file:
             large = entry.stat().st_size >= _MAPPED_FROM_BYTES
@@ -72,15 +79,15 @@ def read(entry: Path) -> list[Owned] | None:
             dtype, shape, offset = stored
             return np.ndarray(shape, np.dtype(dtype), data, offset)
 
-        parts = msgspec.msgpack.decode(data[description_at:], type=list[Owned], dec_hook=array)
+        tables: Tables = msgspec.msgpack.decode(data[description_at:], type=_STORED_AS, dec_hook=array)
     except (OSError, ValueError, struct.error, msgspec.DecodeError):
         return None
     with suppress(OSError):
         os.utime(entry)
-    return parts
+    return tables
 
 
-def write(entry: Path, parts: list[Owned]) -> None:
+def write(entry: Path, tables: Tables) -> None:
     blocks: list[bytes | memoryview] = []
     size = _HEADER.size
 
@@ -92,7 +99,7 @@ def write(entry: Path, parts: list[Owned]) -> None:
         return array.dtype.str, array.shape, offset
 
     with suppress(OSError, UnicodeError, OverflowError):
-        blocks.append(msgspec.msgpack.encode(parts, enc_hook=described))
+        blocks.append(msgspec.msgpack.encode(tables, enc_hook=described))
         if size > MOST_BYTES:
             return
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -8,25 +8,26 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from tracelamp import workers
 from tracelamp._version import __version__
-from tracelamp.common import workers
+from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import InputError, TracelampError, UsageError
 from tracelamp.common.extras import needs_extra
+from tracelamp.loading.discovery import discover, is_url
 from tracelamp.loading.local import Paths
-from tracelamp.loading.reduce import Outcome, reduce
-from tracelamp.loading.sources import Found, Source, discover, is_url
-from tracelamp.model.selection import Selection
+from tracelamp.loading.parse import Outcome, parse
+from tracelamp.loading.sources import Discovered, Source
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
 _TASKS_AHEAD = 2000
 
 
-class ClusterReader:
+class ClusterExecutor:
     def __init__(self, address: str) -> None:
         self._address = address
 
-    def discover(self, paths: Paths) -> Found:
+    def discover(self, paths: Paths) -> Discovered:
         """Paths that this machine lacks are looked for on each worker's own disk."""
         try:
             return discover(paths)
@@ -40,15 +41,15 @@ class ClusterReader:
         return _united({worker: found for worker, found in sorted(by_worker.items()) if found})
 
     def read(
-        self, sources: list[Source], selection: Selection | None, advance: Callable[[int], None]
+        self, sources: list[Source], with_spans: bool, advance: Callable[[int], None]
     ) -> Iterator[Outcome]:
         with self._client() as client:
             for first in range(0, len(sources), _TASKS_AHEAD):
                 waiting = [
                     client.submit(
-                        _reduce,
+                        _parse,
                         replace(source, path=source.path.absolute()),
-                        selection,
+                        with_spans,
                         pure=False,
                         workers=source.workers or None,
                         allow_other_workers=bool(source.workers),
@@ -73,6 +74,7 @@ class ClusterReader:
                     raise TracelampError(
                         f"The scheduler at {self._address} went away. Start it again."
                     ) from error
+                log_fault("a worker failed")
                 return InputError(f"a worker could not read it ({type(error).__name__}: {error}).")
             else:
                 return outcome
@@ -116,29 +118,30 @@ class ClusterReader:
             ) from error
 
 
-def _reduce(source: Source, selection: Selection | None) -> Outcome:
+def _parse(source: Source, with_spans: bool) -> Outcome:
     workers.is_worker = True
     try:
-        return reduce(source, selection)
+        return parse(source, with_spans)
     except Exception as error:  # Dask never finishes a task whose exception it cannot pickle.
+        log_fault(f"reading {source.path} failed")
         return InputError(f"a worker could not read it ({type(error).__name__}: {error}).")
 
 
-def _discover(paths: list[str]) -> Found | None:
+def _discover(paths: list[str]) -> Discovered | None:
     try:
         return discover(paths)
     except InputError:
         return None
 
 
-def _united(by_worker: dict[str, Found]) -> Found:
+def _united(by_worker: dict[str, Discovered]) -> Discovered:
     """Workers that share a disk find the same files."""
     sources: dict[tuple[Path, int], Source] = {}
     for worker, found in by_worker.items():
         for source in found.sources:
             sources.setdefault((source.path, source.size), source).workers.append(worker)
     every = by_worker.values()
-    return Found(
+    return Discovered(
         [sources[key] for key in sorted(sources)],
         list({process.folder: process for found in every for process in found.processes}.values()),
         sorted({path for found in every for path in found.repeats}),

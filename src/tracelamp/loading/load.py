@@ -3,107 +3,99 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import count
+from functools import partial
 from pathlib import Path
 
 from tracelamp.common.errors import InputError, NotATraceError, NothingToShowError, TracelampError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.common.text import encodable
-from tracelamp.loading import companions, ranks
-from tracelamp.loading.local import LocalReader, Paths, Reader
-from tracelamp.loading.own import OwnProcess, working_processes
-from tracelamp.loading.sources import Found, Source
+from tracelamp.loading import ranks
+from tracelamp.loading.graphs import with_replays_joined
+from tracelamp.loading.local import Executor, LocalExecutor, Paths
+from tracelamp.loading.own import OwnProcess
+from tracelamp.loading.parse import Parsed
+from tracelamp.loading.sharing import Deduplicator
+from tracelamp.loading.sources import Discovered, Source
+from tracelamp.loading.windows import Recording, Window
+from tracelamp.measures.contents import Contents
+from tracelamp.model.attributed import Attributed
 from tracelamp.model.history import History
-from tracelamp.model.owned import Owned, Recording
-from tracelamp.model.selection import Selection
-from tracelamp.model.summaries import Sharing
 from tracelamp.model.trace import Compilation
 
 # Called with the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
 
-_SUMMARIES_FROM_SOURCES = 4
+# The spans of fewer sources stay in memory, which saves reading them again when a window is opened.
+_SPANS_DROPPED_FROM_SOURCES = 4
 
 
-def load(
-    paths: Paths,
-    progress: Progress | None = None,
-    selection: Selection | None = None,
-    scheduler: str | None = None,
-) -> Recording:
-    """Where the sources are many, the parts are summaries, which hold for that selection only."""
+def load(paths: Paths, progress: Progress | None = None, scheduler: str | None = None) -> Recording:
     if not paths:
         raise UsageError("Give at least one trace, folder or glob.")
-    reading = _Reading(_reader(scheduler), paths)
-    is_many = scheduler is not None or len(reading.found.sources) >= _SUMMARIES_FROM_SOURCES
-    reading.read_all((selection or Selection()) if is_many else None, progress)
+    reading = _Reading(_executor(scheduler), paths)
     found, own = reading.found, reading.own
-    working, findings = working_processes(found.processes, own)
-    findings += [finding for process in working for finding in process.findings()]
-    parts, apart = companions.set_apart(reading.foreign + [part for at in working for part in own[at.folder]])
-    if not parts and not any(len(process.log) for process in working):
+    reading.read_all(
+        progress, with_spans=scheduler is None and len(found.sources) < _SPANS_DROPPED_FROM_SOURCES
+    )
+    processes, findings = ranks.own_ranks(found.processes, own)
+    findings += [finding for process in processes for finding in process.findings()]
+    every = reading.foreign + [window for process in processes for window in own[process.folder]]
+    windows, companions = ranks.without_companions(every)
+    if not windows and not any(len(process.log) for process in processes):
         raise _nothing_read(paths, found, reading.skipped, findings)
+    capturing = [window for window in every if window.measure(Contents).captures_graphs]
+    windows = [with_replays_joined(window, capturing) for window in windows]
     if skipped := [encodable(path.name) for path, _ in reading.skipped]:
         findings.append(Finding("file-skipped", len(skipped), some_of(skipped)))
     findings += [
         Finding("file-unreadable", 1, encodable(f"{path}: {error}")) for path, error in found.unreadable
     ]
-    promised = max((at.manifest.world_size or 0 for at in working if at.with_its_run), default=0)
-    in_standby = {at.manifest.rank for at in working if at.is_in_standby and at.manifest.rank is not None}
-    recording = Recording(
-        parts, [*findings, *apart, *ranks.number(parts, promised, in_standby)], reading.read_again
-    )
-    _add_whole_runs(recording, working, promised)
+    recording = Recording(windows, [*findings, *companions, *ranks.number(windows, processes)])
+    _add_whole_runs(recording, processes)
     return recording
 
 
-def _reader(scheduler: str | None) -> Reader:
+def _executor(scheduler: str | None) -> Executor:
     if scheduler is None:
-        return LocalReader()
-    from tracelamp.loading.cluster import ClusterReader
+        return LocalExecutor()
+    from tracelamp.loading.cluster import ClusterExecutor
 
-    return ClusterReader(scheduler)
+    return ClusterExecutor(scheduler)
 
 
 class _Reading:
-    def __init__(self, reader: Reader, paths: Paths) -> None:
-        self.found = found = reader.discover(paths)
-        self.foreign: list[Owned] = []
-        self.own: dict[Path, list[Owned]] = {process.folder: [] for process in found.processes}
+    def __init__(self, executor: Executor, paths: Paths) -> None:
+        self.found = found = executor.discover(paths)
+        self.foreign: list[Window] = []
+        self.own: dict[Path, list[Window]] = {process.folder: [] for process in found.processes}
         self.skipped = [(path, InputError("it repeats other files here.")) for path in found.repeats]
-        self._reader = reader
-        self._origins: dict[int, tuple[Source, int]] = {}  # By the id of a summary's digest.
+        self._executor = executor
+        self._deduplicator = Deduplicator()
 
-    def read_all(self, selection: Selection | None, progress: Progress | None) -> None:
-        sources, sharing = self.found.sources, Sharing()
+    def read_all(self, progress: Progress | None, *, with_spans: bool) -> None:
+        sources = self.found.sources
         meter = _Meter(sum(source.size for source in sources), progress)
         for outcome, source in zip(
-            self._reader.read(sources, selection, meter.advance), sources, strict=True
+            self._executor.read(sources, with_spans, meter.advance), sources, strict=True
         ):
             meter.finish(source)
             if isinstance(outcome, TracelampError):
                 self._failed(source, outcome)
                 continue
-            for number, part in enumerate(outcome):
-                part.trace.source = encodable(str(source.path))
-                part.trace.process = replace(source.process or part.trace.process)
-                if part.device_time is not None:
-                    sharing.share(part)
-                    self._origins[id(part.digest)] = (source, number)
-            (self.own.setdefault(source.path.parent, []) if source.process else self.foreign).extend(outcome)
+            windows = [self._window(source, at, parsed) for at, parsed in enumerate(outcome)]
+            (self.own.setdefault(source.path.parent, []) if source.process else self.foreign).extend(windows)
 
-    def read_again(self, summary: Owned) -> Owned:
-        source, number = self._origins[id(summary.digest)]
-        (outcome,) = self._reader.read([source], None, lambda count: None)
-        if (
-            isinstance(outcome, TracelampError)
-            or number >= len(outcome)
-            or len(outcome[number].trace.steps) != len(summary.trace.steps)
-        ):
-            raise InputError(f"{source.path} has changed or gone since it was first read. Read it again.")
-        part, known = outcome[number], summary.trace
-        trace = replace(part.trace, source=known.source, process=known.process, steps=known.steps)
-        return replace(part, trace=trace, rank=summary.rank, window=summary.window)
+    def _window(self, source: Source, position: int, parsed: Parsed) -> Window:
+        summary, attributed = parsed
+        summary.source = encodable(str(source.path))
+        summary.process = replace(source.process or summary.process)
+        if attributed is not None:
+            return Window(**vars(summary), read_spans=lambda: attributed)
+        self._deduplicator.share(summary)
+        fingerprint = (summary.origin_ns, summary.measure(Contents))
+        return Window(
+            **vars(summary), read_spans=partial(_read_again, self._executor, source, position, fingerprint)
+        )
 
     def _failed(self, source: Source, error: TracelampError) -> None:
         if not isinstance(error, InputError):
@@ -115,18 +107,21 @@ class _Reading:
         )
 
 
-def _add_whole_runs(recording: Recording, processes: list[OwnProcess], promised: int) -> None:
-    rank_of = {
-        str(Path(part.trace.source).parent): part.rank
-        for part in recording.parts
-        if part.trace.process.promised
-    }
-    taken = {part.rank for part in recording.parts}
-    unused = (rank for rank in count(promised) if rank not in taken)
-    for process in processes:
+def _read_again(
+    executor: Executor, source: Source, position: int, fingerprint: tuple[int, Contents]
+) -> Attributed:
+    (outcome,) = executor.read([source], True, lambda count: None)
+    for summary, attributed in (
+        [] if isinstance(outcome, TracelampError) else outcome[position : position + 1]
+    ):
+        if attributed is not None and (summary.origin_ns, summary.measure(Contents)) == fingerprint:
+            return attributed
+    raise InputError(f"{source.path} has changed or gone since it was first read. Read it again.")
+
+
+def _add_whole_runs(recording: Recording, processes: list[OwnProcess]) -> None:
+    for process, rank in zip(processes, ranks.of_processes(processes, recording.windows), strict=True):
         manifest = process.manifest
-        rank = rank_of.get(encodable(str(process.folder)), manifest.rank)
-        rank = next(unused) if rank is None else rank
         if counted := [
             Compilation(name, at.times, at.duration_ns) for name, at in manifest.compilations.items()
         ]:
@@ -140,7 +135,7 @@ def _add_whole_runs(recording: Recording, processes: list[OwnProcess], promised:
 
 def _nothing_read(
     paths: Sequence[str | os.PathLike[str]],
-    found: Found,
+    found: Discovered,
     skipped: list[tuple[Path, InputError]],
     findings: list[Finding],
 ) -> Exception:

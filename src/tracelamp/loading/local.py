@@ -6,10 +6,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
 
-from tracelamp.common import limits, workers
-from tracelamp.loading.reduce import Outcome, reduce
-from tracelamp.loading.sources import Found, Source, discover
-from tracelamp.model.selection import Selection
+from tracelamp import workers
+from tracelamp.common import limits
+from tracelamp.loading.discovery import discover
+from tracelamp.loading.parse import Outcome, parse
+from tracelamp.loading.sources import Discovered, Source
 
 _POOL_FROM_SOURCES = 4
 _POOL_FROM_BYTES = 16 << 20
@@ -18,31 +19,33 @@ _WORKER_BYTES = 100 << 20
 Paths = Sequence[str | os.PathLike[str]]
 
 
-class Reader(Protocol):
-    def discover(self, paths: Paths) -> Found: ...
+class Executor(Protocol):
+    def discover(self, paths: Paths) -> Discovered: ...
 
     def read(
-        self, sources: list[Source], selection: Selection | None, advance: Callable[[int], None]
+        self, sources: list[Source], with_spans: bool, advance: Callable[[int], None]
     ) -> Iterator[Outcome]:
         """In order. `advance` hears of bytes read, where that is known."""
 
 
-class LocalReader:
-    def discover(self, paths: Paths) -> Found:
+class LocalExecutor:
+    def discover(self, paths: Paths) -> Discovered:
         return discover(paths)
 
     def read(
-        self, sources: list[Source], selection: Selection | None, advance: Callable[[int], None]
+        self, sources: list[Source], with_spans: bool, advance: Callable[[int], None]
     ) -> Iterator[Outcome]:
         count = _pool_size(sources)
         if count < 2:
-            yield from (reduce(source, selection, advance) for source in sources)
+            yield from (parse(source, with_spans, advance) for source in sources)
             return
         with closing(workers.Workers(count)) as pool:
-            waiting = [pool.submit(reduce, source, selection) for source in sources][::-1]
-            for source in sources:
-                outcome = waiting.pop().result()
-                yield reduce(source, selection) if outcome is None else outcome
+            waiting = [pool.submit(parse, source, with_spans) for source in sources][::-1]
+            while waiting:
+                try:
+                    yield waiting.pop().result()
+                except workers.WorkerKilledError as error:
+                    yield error
 
 
 def _pool_size(sources: list[Source]) -> int:
@@ -54,9 +57,9 @@ def _pool_size(sources: list[Source]) -> int:
 
 
 def _free_memory() -> int:
-    limits = []
-    with suppress(OSError, ValueError, IndexError):
-        limits.append(int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10)
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits, default=8 << 30)
+    import psutil
+
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # psutil sees the machine, and not a container's limit.
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(free)

@@ -1,4 +1,4 @@
-"""The processes of our own run folders: what their manifests say went wrong, and which of them are ranks."""
+"""The processes of our own run folders: what their manifests say went wrong."""
 
 import os
 import socket
@@ -9,11 +9,9 @@ from pathlib import Path
 
 from tracelamp.common import runfolder
 from tracelamp.common.findings import Finding, some_of
-from tracelamp.common.processes import is_alive
 from tracelamp.common.runfolder import Manifest
-from tracelamp.common.text import duration, encodable, plural
+from tracelamp.common.text import duration, plural
 from tracelamp.model.arrays import Array, none
-from tracelamp.model.owned import Owned
 from tracelamp.model.trace import Process
 from tracelamp.readers.records import findings_from
 
@@ -49,7 +47,14 @@ class OwnProcess:
             return False
         if self.manifest.host != socket.gethostname() or os.name == "nt":
             return self._logs_steps()
-        return is_alive(self.manifest.pid)
+        import psutil
+
+        try:
+            return bool(psutil.Process(self.manifest.pid).status() != psutil.STATUS_ZOMBIE)
+        except psutil.AccessDenied:
+            return True
+        except (psutil.NoSuchProcess, ValueError, OverflowError):
+            return False
 
     def _logs_steps(self) -> bool:
         """Lately, by its log's own time, which a copy of the folder would not have."""
@@ -95,33 +100,3 @@ class OwnProcess:
         elif asked and 0 < recorded < asked and first[-1].ended_by not in ("steps", "budget"):
             found.append(Finding("fewer-steps", 1, f"{recorded} of {asked}"))
         return found
-
-
-def working_processes(
-    processes: list[OwnProcess], parts: dict[Path, list[Owned]]
-) -> tuple[list[OwnProcess], list[Finding]]:
-    """Launchers and helpers are Python processes too, but they are not ranks."""
-
-    def standing(process: OwnProcess) -> int:
-        manifest = process.manifest
-        has_ops = any(part.digest.has_ops for part in parts[process.folder])
-        has_steps = manifest.steps_seen or manifest.state == "recording" or len(process.log)
-        if (has_steps and manifest.step_source != "module") or (
-            manifest.rank is not None and (has_ops or has_steps)
-        ):
-            return 3
-        if has_steps:  # Preprocessing workers call modules too.
-            return 2
-        return int(has_ops)
-
-    standings = [standing(process) for process in processes]
-    best_in_run: dict[Path, int] = {}
-    for process, level in zip(processes, standings, strict=True):
-        best_in_run[process.folder.parent] = max(level, best_in_run.get(process.folder.parent, 0))
-    working, findings = [], []
-    for process, level in zip(processes, standings, strict=True):
-        if level == best_in_run[process.folder.parent]:
-            working.append(process)
-        elif level:
-            findings.append(Finding("process-left-out", 1, encodable(process.folder.name)))
-    return working, findings

@@ -1,22 +1,22 @@
-"""Finds what to read under the paths that the user gave."""
+"""Finds the traces and run folders under some paths of this machine."""
 
 import glob
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tracelamp.common import runfolder
+from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import InputError
 from tracelamp.common.runfolder import Manifest
 from tracelamp.loading.own import OwnProcess
 from tracelamp.model.trace import Process
+from tracelamp.readers import dialects
+from tracelamp.readers.dialects import sglang
 from tracelamp.readers.records import read_record, read_step_log
 
-_MERGED = re.compile(r"merged-(.+?)(?:-EXTEND|-DECODE)?\.trace\.json\.gz")
-_URL = re.compile(r"[a-z][a-z0-9+]+://")
 _PACKED = (".gz", ".zst")
 _LOG_RECORDS_IN_ALL = 2_000_000
 
@@ -39,14 +39,14 @@ class Source:
 
 
 @dataclass
-class Found:
+class Discovered:
     sources: list[Source] = field(default_factory=list)
     processes: list[OwnProcess] = field(default_factory=list)
     repeats: list[Path] = field(default_factory=list)
     unreadable: list[tuple[Path, InputError]] = field(default_factory=list)
 
-    def renamed(self, rename: Callable[[Path], Path]) -> "Found":
-        return Found(
+    def renamed(self, rename: Callable[[Path], Path]) -> "Discovered":
+        return Discovered(
             [replace(source, path=rename(source.path)) for source in self.sources],
             [replace(process, folder=rename(process.folder)) for process in self.processes],
             list(map(rename, self.repeats)),
@@ -54,24 +54,8 @@ class Found:
         )
 
 
-def is_url(path: str | os.PathLike[str]) -> bool:
-    return bool(_URL.match(os.fspath(path)))
-
-
-def discover(paths: Sequence[str | os.PathLike[str]]) -> Found:
-    found = _discover_here([path for path in paths if not is_url(path)])
-    for url in filter(is_url, paths):
-        from tracelamp.loading import urls
-
-        for name, added in vars(
-            urls.discover(os.fspath(url), lambda mirror: _discover_here([mirror]))
-        ).items():
-            getattr(found, name).extend(added)
-    return found
-
-
-def _discover_here(paths: Sequence[str | os.PathLike[str]]) -> Found:
-    found = Found()
+def search(paths: Sequence[str | os.PathLike[str]]) -> Discovered:
+    found = Discovered()
     for given in paths:
         path = Path(given).expanduser()
         matches = [path] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH110, PTH207
@@ -79,21 +63,15 @@ def _discover_here(paths: Sequence[str | os.PathLike[str]]) -> Found:
             raise InputError(f"{os.fspath(given)!r} matches no file or folder. Check the path.")
         for match in matches:
             if match.is_dir():
-                _search(match, found)
+                _search_folder(match, found)
             elif match.name == runfolder.MANIFEST and _is_process_folder(match.parent):
-                _search(match.parent, found)
+                _search_folder(match.parent, found)
             elif not match.is_file():
                 raise InputError(f"{match} is not a regular file. Save the trace to one first.")
             else:
                 found.sources.append(Source(match, named=match == path))
     found.sources = list({source.path.resolve(): source for source in found.sources}.values())
-    paths_found = {source.path for source in found.sources}
-    found.repeats = [
-        source.path
-        for source in found.sources
-        if _repeats_an_xspace(source.path, paths_found)
-        or _repeats_a_profile(source.path, paths_found, found.processes)
-    ]
+    found.repeats = _repeats(found)
     repeats = set(found.repeats)
     found.sources = [source for source in found.sources if source.path not in repeats]
     found.processes = list({process.folder.resolve(): process for process in found.processes}.values())
@@ -107,29 +85,22 @@ def _discover_here(paths: Sequence[str | os.PathLike[str]]) -> Found:
     return found
 
 
-def _repeats_an_xspace(path: Path, found: set[Path]) -> bool:
-    """XLA writes each XSpace again as JSON, with less in it. Reading both would count everything twice."""
-    if path.name == "perfetto_trace.json.gz":
-        return any(
-            other.parent == path.parent and other != path and ".trace.json" in other.name for other in found
-        )
-    host, is_json, _ = path.name.partition(".trace.json")
-    return bool(is_json) and any(path.with_name(f"{host}.xplane.pb{end}") in found for end in ("", ".gz"))
+def _repeats(found: Discovered) -> list[Path]:
+    """The files that only repeat others. Reading both would count everything twice."""
+    names_in: dict[Path, set[str]] = {}
+    for source in found.sources:
+        names_in.setdefault(source.path.parent, set()).add(source.path.name)
+    runs = {process.folder.parent for process in found.processes if process.with_its_run}
+    return [
+        path
+        for path in (source.path for source in found.sources)
+        if dialects.repeats(path.name, names_in[path.parent])
+        # Our control app copies a run's windows out under the names that SGLang would give them.
+        or (sglang.is_profile(path.name) and not runs.isdisjoint(path.parents))
+    ]
 
 
-def _repeats_a_profile(path: Path, found: set[Path], processes: list[OwnProcess]) -> bool:
-    """SGLang merges its ranks' files into one more. Our control app copies windows out under the same names."""
-    if not path.name.endswith(".trace.json.gz"):
-        return False
-    if merged := _MERGED.fullmatch(path.name):
-        siblings = (other.name for other in found if other.parent == path.parent and other != path)
-        if any(f"{merged[1]}-TP-" in name for name in siblings):
-            return True
-    is_profile = bool(merged) or "-TP-" in path.name
-    return is_profile and any(at.with_its_run and at.folder.parent in path.parents for at in processes)
-
-
-def _search(top: Path, found: Found) -> None:
+def _search_folder(top: Path, found: Discovered) -> None:
     if _is_process_folder(top.absolute().parent) and (top / runfolder.WINDOW_RECORD).exists():
         _add_process(top.absolute().parent, found, with_its_run=False, only=top.absolute().name)
         return
@@ -141,7 +112,7 @@ def _search(top: Path, found: Found) -> None:
             found.sources += [Source(path, named=False) for path in files if path.is_file()]
 
 
-def _walk(top: Path, found: Found) -> Iterator[tuple[Path, list[str]]]:
+def _walk(top: Path, found: Discovered) -> Iterator[tuple[Path, list[str]]]:
     def unreadable(error: OSError) -> None:
         found.unreadable.append(
             (Path(error.filename), InputError(f"{error.strerror}. Check its permissions."))
@@ -167,7 +138,7 @@ def _is_process_folder(folder: Path) -> bool:
     return any(folder.glob(f"window-*/{runfolder.WINDOW_RECORD}"))
 
 
-def _add_process(folder: Path, found: Found, *, with_its_run: bool, only: str | None = None) -> None:
+def _add_process(folder: Path, found: Discovered, *, with_its_run: bool, only: str | None = None) -> None:
     path = folder / runfolder.MANIFEST
     try:
         version = read_record(path, dict).get("tracelamp_format")
@@ -175,6 +146,7 @@ def _add_process(folder: Path, found: Found, *, with_its_run: bool, only: str | 
             raise InputError(f"it has format {version}, from a later release. Upgrade tracelamp.")
         process = OwnProcess(folder, read_record(path, Manifest), with_its_run)
     except InputError as error:
+        log_fault(f"reading {path} failed")
         found.unreadable.append((folder, error))
         return
     found.processes.append(process)

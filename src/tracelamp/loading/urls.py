@@ -6,7 +6,7 @@ both. A trace is downloaded by whichever process reads it.
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from glob import has_magic
 from pathlib import Path, PurePosixPath
@@ -14,13 +14,13 @@ from typing import Any
 
 from tracelamp.common import runfolder
 from tracelamp.common.errors import InputError, UsageError
-from tracelamp.loading.sources import Found
+from tracelamp.loading.sources import Discovered, search
 
 _RECORDS = (runfolder.MANIFEST, runfolder.STEP_LOG)
 _PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
 
 
-def discover(url: str, search: Callable[[Path], Found]) -> Found:
+def discover(url: str) -> Discovered:
     with _explained(url, f"Cannot list {url}: "), tempfile.TemporaryDirectory() as scratch:
         system, path = _open(url)
         matches = system.glob(path) if has_magic(path) else [path]
@@ -41,7 +41,7 @@ def discover(url: str, search: Callable[[Path], Found]) -> Found:
         for mirror, name in local.items():
             mirror.parent.mkdir(parents=True, exist_ok=True)
             mirror.write_bytes(fetched[name] if isinstance(fetched.get(name), bytes) else b"")
-        found = search(Path(scratch))
+        found = search([scratch])
         for source in found.sources:
             names = [local[file] for file in source.files()]
             source.urls = [system.unstrip_protocol(name) for name in names]

@@ -1,1 +1,5 @@
-"""The columnar tables that readers fill and everything else reads."""
+"""The tables that every reader fills and every later stage reads."""
+
+from tracelamp.model.validation import validate
+
+__all__ = ["validate"]

@@ -11,14 +11,14 @@ _NEVER = 2**62
 
 
 @dataclass(frozen=True)
-class Cover:
+class Intervals:
     """A set of moments, as sorted half-open intervals that do not touch."""
 
     start: Array
     end: Array
 
     @classmethod
-    def of(cls, start: Array, end: Array) -> "Cover":
+    def of(cls, start: Array, end: Array) -> "Intervals":
         """The union of any intervals."""
         solid = end > start
         start, end = start[solid].astype(np.int64), end[solid].astype(np.int64)
@@ -30,22 +30,22 @@ class Cover:
         return cls(start[np.append(True, breaks)], reach[np.append(breaks, True)])
 
     @classmethod
-    def of_pairs(cls, pairs: Iterable[tuple[int, int]]) -> "Cover":
+    def of_pairs(cls, pairs: Iterable[tuple[int, int]]) -> "Intervals":
         return cls.of(*np.array(list(pairs), np.int64).reshape(-1, 2).T)
 
     def __bool__(self) -> bool:
         return bool(len(self.start))
 
-    def __or__(self, other: "Cover") -> "Cover":
-        return Cover.of(np.append(self.start, other.start), np.append(self.end, other.end))
+    def __or__(self, other: "Intervals") -> "Intervals":
+        return Intervals.of(np.append(self.start, other.start), np.append(self.end, other.end))
 
-    def __invert__(self) -> "Cover":
-        return Cover.of(np.append(-_NEVER, self.end), np.append(self.start, _NEVER))
+    def __invert__(self) -> "Intervals":
+        return Intervals.of(np.append(-_NEVER, self.end), np.append(self.start, _NEVER))
 
-    def __and__(self, other: "Cover") -> "Cover":
+    def __and__(self, other: "Intervals") -> "Intervals":
         return ~(~self | ~other)
 
-    def __sub__(self, other: "Cover") -> "Cover":
+    def __sub__(self, other: "Intervals") -> "Intervals":
         return ~(~self | other) if other else self
 
     @property
@@ -76,4 +76,20 @@ class Cover:
 
 def union_ns(start: Array, end: Array) -> int:
     """The time that at least one interval covers."""
-    return Cover.of(start, end).total_ns
+    return Intervals.of(start, end).total_ns
+
+
+def unions_by(groups: Array, start: Array, end: Array) -> tuple[Array, Array, Array]:
+    """The union of each group's intervals, as columns of group, start and end."""
+    rows = np.flatnonzero(end > start)
+    rows = rows[np.lexsort([start[rows], groups[rows]])]
+    groups, start, end = groups[rows], start[rows], end[rows]
+    if not len(rows):
+        return groups, start, end
+    # Ranks in place of times, so that one running maximum serves all groups and cannot overflow.
+    ends, rank = np.unique(end, return_inverse=True)
+    shift = groups.astype(np.int64) * len(ends)
+    reach = ends[np.maximum.accumulate(rank + shift) - shift]
+    breaks = (start[1:] > reach[:-1]) | (groups[1:] != groups[:-1])
+    firsts = np.append(True, breaks)
+    return groups[firsts], start[firsts], reach[np.append(breaks, True)]

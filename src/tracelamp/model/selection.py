@@ -7,8 +7,8 @@ import numpy as np
 
 from tracelamp.common.errors import UsageError
 from tracelamp.common.stages import stage_name
-from tracelamp.model import owned
 from tracelamp.model.arrays import Array
+from tracelamp.model.owners import NO_STAGE
 from tracelamp.model.trace import Step
 
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
@@ -38,12 +38,11 @@ class Selection:
 
     def admits(self, step: Step | None) -> bool:
         """`step` is None for work outside any."""
-        stage = (step and step.stage) or owned.NO_STAGE
+        stage = (step and step.stage) or NO_STAGE
         return (self.step is None or (step is not None and step.number in self.step)) and (
             self.stage is None or self.stage == stage
         )
 
-    def admitted(self, steps: list[Step], rows: Array) -> Array:
-        """A mask beside any column of rows of those steps."""
-        mask: Array = np.array([self.admits(step) for step in [*steps, None]], np.bool_)[rows]
-        return mask
+    def admitted(self, steps: list[Step]) -> Array:
+        """A mask beside those steps, with one more entry for work outside any."""
+        return np.array([self.admits(step) for step in [*steps, None]], np.bool_)

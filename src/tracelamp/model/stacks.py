@@ -9,7 +9,7 @@ import numpy as np
 from tracelamp.model.arrays import NONE, Array, Interner, none, pick
 
 # python, module: the Python side. op, annotation, runtime: host spans. kernel: device work.
-# program: a compiled XLA program. backward, inferred: markers after a stack that is borrowed.
+# program: a compiled XLA program. backward, inferred: markers after another span's stack, which owns this work.
 # unowned: a bracketed name for time with no owner.
 FrameKind = Literal[
     "python", "module", "op", "annotation", "runtime", "kernel", "program", "backward", "inferred", "unowned"
@@ -27,6 +27,7 @@ class Frame(NamedTuple):
     wraps: str = ""
     # An operator that is itself a compiled CPU kernel.
     is_kernel: bool = False
+    meaning: int = 0  # Bits of `Meaning`.
 
 
 BACKWARD = Frame("backward", "[backward]")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracelamp.model.arrays import NONE, pick
-from tracelamp.model.intervals import Cover
+from tracelamp.model.intervals import Intervals
 from tracelamp.model.stacks import Frame, Stacks
 from tracelamp.model.trace import Timeline
 
 
-def without(timeline: Timeline, gaps: Cover) -> Timeline:
+def without(timeline: Timeline, gaps: Intervals) -> Timeline:
     time = np.sort(np.append(timeline.time, gaps.edges), kind="stable")
     stack = pick(timeline.stack, np.searchsorted(timeline.time, time, "right") - 1)
     stack[gaps.holds(time)] = NONE
@@ -18,7 +18,7 @@ def without(timeline: Timeline, gaps: Cover) -> Timeline:
 
 
 def frame_spans(
-    timeline: Timeline, stacks: Stacks, within: Cover | None
+    timeline: Timeline, stacks: Stacks, within: Intervals | None
 ) -> Iterator[tuple[Frame, int, int, int]]:
     """Each frame's start, end and depth from 0, as it ends."""
     if within is not None:

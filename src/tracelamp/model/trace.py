@@ -1,13 +1,19 @@
 """A trace: one process in one window. Times are int64 nanoseconds from the trace's origin."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import Array
-from tracelamp.model.intervals import Cover
+from tracelamp.model.attributes import Attributes
+from tracelamp.model.costs import Costs, Peak
+from tracelamp.model.edges import Edges
+from tracelamp.model.intervals import Intervals
 from tracelamp.model.stacks import Frame, Stacks
+
+# A reader that pairs a call with its work by their order, for want of an id, gives them one from here up.
+INFERRED_CORRELATIONS_FROM = 2**62
 
 
 class Kind(IntEnum):
@@ -24,20 +30,6 @@ class Kind(IntEnum):
     MEMSET = 8
     DEVICE_MARK = 9  # On a device's track, but not work: an annotation or a wait.
     COUNTER_RANGE = 10
-
-
-class Meaning(IntEnum):
-    """What a span's name says about it, whichever vendor spelled it."""
-
-    PLAIN = 0
-    SYNC = 1  # A call that waits for the device.
-    COLLECTIVE = 2
-    PAGEABLE = 3  # A copy to or from memory that is not pinned.
-    FP32_MATMUL = 4  # A kernel that multiplies matrices without tensor cores.
-    TF32_MATMUL = 5
-    COMPILE = 6
-    FUSED_UPDATE = 7  # An operator over a whole list of tensors.
-    TRANSFER = 8  # A thunk that moves data, or waits for that.
 
 
 def is_device_work(kind: Array) -> Array:
@@ -78,11 +70,11 @@ class Pause(NamedTuple):
     end: int
 
 
-def paused(pauses: list[Pause], activity: str) -> Cover:
-    return Cover.of_pairs((pause.start, pause.end) for pause in pauses if pause.activity == activity)
+def paused(pauses: list[Pause], activity: str) -> Intervals:
+    return Intervals.of_pairs((pause.start, pause.end) for pause in pauses if pause.activity == activity)
 
 
-def host_paused(pauses: list[Pause]) -> Cover:
+def host_paused(pauses: list[Pause]) -> Intervals:
     """When neither operators nor Python were recorded."""
     return paused(pauses, "ops") & paused(pauses, "python")
 
@@ -100,42 +92,6 @@ class Compilation(NamedTuple):
     function: str
     times: int
     duration: int
-
-
-class Cost(NamedTuple):
-    """The arithmetic and the least memory traffic of one call."""
-
-    op: str
-    family: str  # matmul, convolution or attention.
-    shape: str
-    dtype: str
-    flops: float
-    bytes: float
-    rows: int = 0  # Of its first input.
-
-
-@dataclass
-class Costs:
-    table: list[Cost]
-    rows: Array  # Of the spans that have one.
-    cost: Array  # Beside `rows`.
-
-
-class Message(NamedTuple):
-    """What an event says about its collective. What it does not say is empty."""
-
-    op: str = ""
-    group: str = ""
-    group_size: int = 0
-    sequence: int = -1
-    bytes: int = 0
-
-
-@dataclass
-class Messages:
-    table: list[Message]
-    rows: Array  # Of the spans that have one.
-    message: Array  # Beside `rows`.
 
 
 @dataclass
@@ -173,10 +129,13 @@ class Graphs:
     captured: list[Graph]
     replays: Array  # The rows of the calls that launch one.
 
+    def __bool__(self) -> bool:
+        return bool(self.captured or len(self.replays))
+
 
 @dataclass
 class Spans:
-    """Sorted by track, then start, then longest first. `name` and `shape` index `Trace.names`."""
+    """Sorted by track, then start, then longest first. `name` indexes `Trace.names`, and `shape` `Trace.shapes`."""
 
     track: Array
     start: Array
@@ -206,41 +165,55 @@ class Process:
     pid: str = ""
     rank: int | None = None
     world_size: int | None = None
-    # Our manifest states the world size, so every rank was asked to record.
-    promised: bool = False
+    # tracelamp recorded it, so every rank of its world was asked to record too.
+    is_ours: bool = False
     processor: str = ""
     emulated_types: tuple[str, ...] = ()
 
 
-@dataclass
-class Trace:
+@dataclass(kw_only=True)
+class Header:
+    """All that is known of a trace apart from its events. Its size does not grow with theirs."""
+
     source: str
     process: Process
-    origin_ns: int
-    names: list[str]
-    tracks: list[Track]
-    spans: Spans
-    steps: list[Step]
-    # Frames for the names that mean something, such as the start of a phase. Others are plain.
-    special_frames: dict[int, Frame]
-    # Rows of (backward span, forward span), where the file states them.
-    backward_links: Array
-    python_stacks: Stacks
-    timelines: dict[int, Timeline]  # By the track of the thread's operators.
-    lines: Literal["exact", "def", "none"]
-    graphs: Graphs
-    meanings: Array  # Beside `names`.
-    costs: Costs
-    messages: Messages
-    memory: MemoryEvents
-    steps_are_counted: bool  # Its markers have no numbers, so we gave them.
+    origin_ns: int = 0
+    tracks: list[Track] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    steps_are_counted: bool = False  # Its markers have no numbers, so we gave them.
+    shapes: list[str] = field(default_factory=list)
+    lines: Literal["exact", "def", "none"] = "none"
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     device_names: dict[str, str] = field(default_factory=dict)
-    stated_peak: tuple[float, float] | None = None  # FLOP/s and bytes a second, where the file says.
+    device_expected: bool = False
+    peak: Peak | None = None
     page_faults: int = 0
     software: str = ""  # The torch release and its threads, in our own windows.
-    device_expected: bool = False
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+
+    def header_fields(self) -> dict[str, Any]:
+        return {known.name: getattr(self, known.name) for known in fields(Header)}
+
+    def devices_used(self) -> set[str]:
+        """Their models' names."""
+        names = self.device_names
+        return {names[track.device] for track in self.tracks if track.device in names} - {""}
+
+
+@dataclass(kw_only=True)
+class Trace(Header):
+    names: list[str]
+    meanings: Array  # Beside `names`.
+    # For the names that say more than a meaning can, such as which phase they start.
+    named_frames: dict[int, Frame]
+    spans: Spans
+    attributes: Attributes
+    edges: Edges  # Those that the file draws as flows. Attribution finds the rest.
+    python_stacks: Stacks
+    timelines: dict[int, Timeline]  # By the track of the thread's operators.
+    graphs: Graphs
+    costs: Costs
+    memory: MemoryEvents

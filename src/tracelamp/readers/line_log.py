@@ -1,6 +1,5 @@
 """Replays the line tracer's log into a thread's stacks over time."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +9,8 @@ import numpy as np
 from tracelamp.common.runfolder import IN_ITS_CALLER, LEAVE, LEAVE_ALL, LINE_BITS
 from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.stacks import Frame, StackBuilder
+from tracelamp.readers.dialects.pytorch import KERNEL_CALL
 from tracelamp.readers.streams import Stream
-
-# In Inductor's generated module, each fused CPU kernel is called from a line of its own.
-_KERNEL_CALL = re.compile(r"\s*(cpp_fused\w*)\(")
 
 
 class Code(msgspec.Struct):
@@ -59,7 +56,7 @@ def replay(path: Path, entry: LinesEntry, stacks: StackBuilder) -> Replayed:
             return stacks.push(parent, Frame("module", _module_path(entry.modules[line - 1], stacks, parent)))
         code = entry.codes[number - 1]
         pushed = stacks.push(parent, Frame("python", code.function, code.path, line, code.role))
-        if code.role == "generated" and (call := _KERNEL_CALL.match(code.source.get(line, ""))):
+        if code.role == "generated" and (call := KERNEL_CALL.match(code.source.get(line, ""))):
             kernel_of_stack[pushed] = call[1]
         return pushed
 

@@ -5,16 +5,16 @@ import numpy as np
 from tracelamp.model.arrays import NONE, find, pick
 from tracelamp.model.timelines import without
 from tracelamp.model.trace import Kind, host_paused, is_device_work, paused
-from tracelamp.readers.draft import Draft
+from tracelamp.readers.builder import TraceBuilder
 
 
-def mask(draft: Draft) -> None:
-    if not draft.pauses:
+def mask(builder: TraceBuilder) -> None:
+    if not builder.pauses:
         return
-    ops, device, python = (paused(draft.pauses, activity) for activity in ("ops", "device", "python"))
-    kind, start, duration, correlation = map(draft.column, ("kind", "start", "duration", "correlation"))
+    ops, device, python = (paused(builder.pauses, activity) for activity in ("ops", "device", "python"))
+    kind, start, duration, correlation = map(builder.column, ("kind", "start", "duration", "correlation"))
     on_device, is_call = kind >= Kind.KERNEL, kind == Kind.RUNTIME
-    unseen = host_paused(draft.pauses)
+    unseen = host_paused(builder.pauses)
     if is_device_work(kind).any():
         unseen &= device
 
@@ -28,11 +28,13 @@ def mask(draft: Draft) -> None:
     dropped |= (
         (kind == Kind.ANNOTATION) & unseen.holds(start) & (unseen.within(start, start + duration) == duration)
     )
-    draft.keep(~dropped)
+    builder.keep(~dropped)
 
-    memory = draft.memory  # A free is kept, or its block would pass for a leak.
-    draft.memory = memory.take((memory.bytes < 0) | ~paused(draft.pauses, "memory").holds(memory.time))
-    draft.timelines = {track: without(timeline, python) for track, timeline in draft.timelines.items()}
-    began = np.array([step.start for step in draft.steps], np.int64)
-    lost = unseen.within(began, began + np.array([step.duration for step in draft.steps], np.int64))
-    draft.steps = [step._replace(paused=time) for step, time in zip(draft.steps, lost.tolist(), strict=True)]
+    memory = builder.memory  # A free is kept, or its block would pass for a leak.
+    builder.memory = memory.take((memory.bytes < 0) | ~paused(builder.pauses, "memory").holds(memory.time))
+    builder.timelines = {track: without(timeline, python) for track, timeline in builder.timelines.items()}
+    began = np.array([step.start for step in builder.steps], np.int64)
+    lost = unseen.within(began, began + np.array([step.duration for step in builder.steps], np.int64))
+    builder.steps = [
+        step._replace(paused=time) for step, time in zip(builder.steps, lost.tolist(), strict=True)
+    ]

@@ -6,14 +6,14 @@ from typing import Literal
 import numpy as np
 
 from tracelamp.common import limits, roles
-from tracelamp.common.memo import remembered
+from tracelamp.common.memo import memoized
 from tracelamp.model.arrays import NONE, Array, pick, runs
 from tracelamp.model.nesting import Nesting, nest
 from tracelamp.model.stacks import Frame, StackBuilder
 from tracelamp.model.trace import Spans, Timeline, Track
+from tracelamp.readers.dialects.pytorch import MODULE_FRAME
 
 _FUNCTION = re.compile(r"(.*?)\((\d{1,9})\): (.*)", re.DOTALL)
-_MODULE = "nn.Module: "
 _INSTANCE = re.compile(r"[^.]*_\d+")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _BINDING_OWNER = re.compile(r" of (PyCapsule|pybind11_builtins\.\S+) object")
@@ -71,8 +71,8 @@ class _Parser:
 
     def push(self, parent: int, name: str) -> int:
         path = self._module_paths.get(parent, "")
-        if name.startswith(_MODULE):
-            own = name.removeprefix(_MODULE)
+        if name.startswith(MODULE_FRAME):
+            own = name.removeprefix(MODULE_FRAME)
             # torch numbers instances of a class. Our own export gives whole paths.
             path = f"{path}.{own}".lstrip(".")[-_LONGEST_MODULE_PATH:] if _INSTANCE.fullmatch(own) else own
             row = self._stacks.push(parent, Frame("module", path))
@@ -93,7 +93,7 @@ class _Parser:
         return row
 
 
-@remembered
+@memoized
 def _python_frame(name: str) -> Frame:
     match = _FUNCTION.fullmatch(name)
     if match is None:

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.readers import nsight
+from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.chrome import reader as chrome
-from tracelamp.readers.draft import Draft
 from tracelamp.readers.streams import Progress, Stream
 
 
 class Reader(NamedTuple):
     recognises: Callable[[bytes], bool]
-    read: Callable[[Stream], list[Draft]]
+    read: Callable[[Stream], list[TraceBuilder]]
 
 
-def _read_xspace(stream: Stream) -> list[Draft]:
+def _read_xspace(stream: Stream) -> list[TraceBuilder]:
     from tracelamp.readers.xla import reader  # Protobuf is slow to import.
 
     return reader.read(stream)
@@ -64,7 +64,7 @@ _NSIGHT_REPORT = re.compile(rb"NVIDIA [\w ]*(Profiler|Nsight)[\w ]* Report")
 _TRACE_NAME = re.compile(r"(trace|rank|worker).*\.json|\.json\.(gz|zst)$|\.sqlite$|\.xplane\.pb")
 
 
-def read_file(path: Path, progress: Progress | None = None, working_folder: str = "") -> list[Draft]:
+def read_file(path: Path, progress: Progress | None = None, working_folder: str = "") -> list[TraceBuilder]:
     """Errors complete the sentence "Cannot read PATH: …"."""
     try:
         with path.open("rb") as file:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from tracelamp.common import runfolder
+from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding
 from tracelamp.common.runfolder import WindowRecord
@@ -17,7 +18,7 @@ from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.intervals import union_ns
 from tracelamp.model.trace import Kind, Pause, Process, Step, Timeline, Track
 from tracelamp.readers import line_log, masking, registry
-from tracelamp.readers.draft import Draft
+from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.records import findings_from, read_record
 from tracelamp.readers.streams import Progress
 
@@ -40,99 +41,107 @@ class _CollectorEntry(msgspec.Struct):
     source: dict[str, dict[int, str]] = {}
 
 
-def read_window(folder: Path, process: Process, progress: Progress | None = None) -> Draft:
+def read_window(folder: Path, process: Process, progress: Progress | None = None) -> TraceBuilder:
     record = read_record(folder / runfolder.WINDOW_RECORD, WindowRecord)
-    draft, clock, thread = _frameworks(folder, record, progress)
-    draft.source, draft.process, draft.marks_own_steps = str(folder), replace(process), True
-    draft.findings += findings_from(record.findings)
-    track, draft.page_faults = draft.tracks[thread], record.page_faults
+    builder, clock, thread = _frameworks(folder, record, progress)
+    builder.source, builder.process, builder.marks_own_steps = str(folder), replace(process), True
+    builder.findings += findings_from(record.findings)
+    track, builder.page_faults = builder.tracks[thread], record.page_faults
 
     start, end = clock(np.array([record.start_ns, record.end_ns])).tolist()
     for step in record.steps:
         began, ended = clock(np.array([step.start_ns, step.end_ns])).tolist()
-        draft.steps.append(
+        builder.steps.append(
             Step(step.step, began, ended - began, track, step.stage, step.batch_size, step.tokens)
         )
     for pause in record.pauses:
-        draft.pauses.append(Pause(pause.activity, *clock(np.array([pause.start_ns, pause.end_ns])).tolist()))
+        builder.pauses.append(
+            Pause(pause.activity, *clock(np.array([pause.start_ns, pause.end_ns])).tolist())
+        )
     starts = clock(np.array([span.start_ns for span in record.spans], np.int64))
-    draft.add(
+    builder.add(
         track=track,
         start=starts,
         duration=clock(np.array([span.end_ns for span in record.spans], np.int64)) - starts,
         kind=Kind.ANNOTATION,
-        name=draft.names.numbers(span.name for span in record.spans),
+        name=builder.names.numbers(span.name for span in record.spans),
     )
     if "lines" in record.backends:
         try:
-            _add_lines(draft, folder, record.backends["lines"], clock, track, (start, end))
+            _add_lines(builder, folder, record.backends["lines"], clock, track, (start, end))
         except (OSError, IndexError, msgspec.ValidationError) as error:
-            draft.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.LINE_LOG}: {error}"))
-    if not any(pause.activity == "python" and pause.end >= end for pause in draft.pauses):
-        end = _end_of_program(draft, track, end)
-    draft.steps = [
-        step._replace(duration=max(min(step.duration, end - step.start), 0)) for step in draft.steps
+            log_fault(f"reading the lines of {folder} failed")
+            builder.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.LINE_LOG}: {error}"))
+    if not any(pause.activity == "python" and pause.end >= end for pause in builder.pauses):
+        end = _end_of_program(builder, track, end)
+    builder.steps = [
+        step._replace(duration=max(min(step.duration, end - step.start), 0)) for step in builder.steps
     ]
-    _clip(draft, track, start, end)
-    masking.mask(draft)
-    return draft
+    _clip(builder, track, start, end)
+    masking.mask(builder)
+    return builder
 
 
-def _frameworks(folder: Path, record: WindowRecord, progress: Progress | None) -> tuple[Draft, _Clock, Track]:
+def _frameworks(
+    folder: Path, record: WindowRecord, progress: Progress | None
+) -> tuple[TraceBuilder, _Clock, Track]:
     """The frameworks' parts as one, the function from our clock to its clock, and the recorded thread."""
     parts = [
         _framework(folder, record, record.backends[name], progress)
         for name in ("torch", "jax", "torch_xla")
         if name in record.backends
     ]
-    draft, clock, thread = parts[0] if parts else _calibrated(Draft("", Process()), record, [])
+    builder, clock, thread = parts[0] if parts else _calibrated(TraceBuilder("", Process()), record, [])
     middle = np.array([(record.start_ns + record.end_ns) // 2])
     for other, other_clock, other_thread in parts[1:]:
-        ops = draft.column("kind") == Kind.OP
-        start, device = draft.column("start")[ops], [track.device or "" for track in other.tracks]
+        ops = builder.column("kind") == Kind.OP
+        start, device = builder.column("start")[ops], [track.device or "" for track in other.tracks]
         if ops.any() and any(name.startswith("CPU") for name in device):
-            torch_ns = union_ns(start, start + draft.column("duration")[ops])
-            draft.findings.append(Finding("torch-time-left-out", 1, duration(torch_ns)))
-        draft.absorb(other, int((clock(middle) - other_clock(middle))[0]), {other_thread: thread})
-    return draft, clock, thread
+            torch_ns = union_ns(start, start + builder.column("duration")[ops])
+            builder.findings.append(Finding("torch-time-left-out", 1, duration(torch_ns)))
+        builder.absorb(other, int((clock(middle) - other_clock(middle))[0]), {other_thread: thread})
+    return builder, clock, thread
 
 
 def _framework(
     folder: Path, record: WindowRecord, stored: dict[str, Any], progress: Progress | None
-) -> tuple[Draft, _Clock, Track]:
+) -> tuple[TraceBuilder, _Clock, Track]:
     try:
         entry = msgspec.convert(stored, _CollectorEntry, str_keys=True)
-        drafts = registry.read_file(folder / Path(entry.file).name, progress, entry.working_folder)
+        builders = registry.read_file(folder / Path(entry.file).name, progress, entry.working_folder)
     except (InputError, msgspec.ValidationError) as error:
+        log_fault(f"reading the framework's trace in {folder} failed")
         unreadable = Finding("file-unreadable", 1, f"{folder.name}/{stored.get('file')}: {error}")
-        return _calibrated(Draft("", Process(), findings=[unreadable]), record, [])
-    draft = max(drafts, key=len)
-    draft.steps, draft.source_lines = [], entry.source
-    draft.software = f"torch {entry.version} on {plural(entry.threads, 'thread')}" if entry.threads else ""
+        return _calibrated(TraceBuilder("", Process(), findings=[unreadable]), record, [])
+    builder = max(builders, key=len)
+    builder.steps, builder.source_lines = [], entry.source
+    builder.software = f"torch {entry.version} on {plural(entry.threads, 'thread')}" if entry.threads else ""
     # Stopping synchronises the device, so if not even that call was traced, device tracing failed.
-    draft.device_expected |= entry.device is not None and not (draft.column("kind") == Kind.RUNTIME).any()
-    return _calibrated(draft, record, entry.clock_marks_ns)
+    builder.device_expected |= entry.device is not None and not (builder.column("kind") == Kind.RUNTIME).any()
+    return _calibrated(builder, record, entry.clock_marks_ns)
 
 
-def _calibrated(draft: Draft, record: WindowRecord, marks: list[int]) -> tuple[Draft, _Clock, Track]:
+def _calibrated(
+    builder: TraceBuilder, record: WindowRecord, marks: list[int]
+) -> tuple[TraceBuilder, _Clock, Track]:
     """Fits the line through the narrowest clock mark at each end of the window, and removes the marks."""
     ours = np.array(marks, np.int64)
-    is_mark = draft.named([draft.names[runfolder.CLOCK_MARK]])
-    rows = np.flatnonzero(is_mark & (draft.column("kind") < Kind.KERNEL))
-    rows = rows[np.argsort(draft.column("start")[rows])]
-    width = draft.column("duration")[rows]
-    theirs = draft.column("start")[rows] + width // 2
-    tracks, own_id = list(draft.tracks), str(record.thread)
+    is_mark = builder.named([builder.names[runfolder.CLOCK_MARK]])
+    rows = np.flatnonzero(is_mark & (builder.column("kind") < Kind.KERNEL))
+    rows = rows[np.argsort(builder.column("start")[rows])]
+    width = builder.column("duration")[rows]
+    theirs = builder.column("start")[rows] + width // 2
+    tracks, own_id = list(builder.tracks), str(record.thread)
     thread = next(
         (at for at in tracks if at.thread == own_id and not at.device),
         Track(None, own_id, f"thread {own_id}"),
     )
-    thread = tracks[draft.column("track")[rows[0]]] if len(rows) else thread
-    draft.keep(~is_mark)
+    thread = tracks[builder.column("track")[rows[0]]] if len(rows) else thread
+    builder.keep(~is_mark)
     if len(rows) != len(ours) or len(rows) < 2:
-        draft.findings += [Finding("clock-uncertain", 1, "its clock marks are missing")] if marks else []
-        offset = record.epoch_offset_ns - draft.epoch_ns
-        return draft, lambda times: times + offset, thread
+        builder.findings += [Finding("clock-uncertain", 1, "its clock marks are missing")] if marks else []
+        offset = record.epoch_offset_ns - builder.epoch_ns
+        return builder, lambda times: times + offset, thread
     half = len(rows) // 2
     first, last = int(width[:half].argmin()), half + int(width[half:].argmin())
     drift = (int(theirs[last] - theirs[first]) / max(int(ours[last] - ours[first]), 1)) - 1
@@ -140,24 +149,29 @@ def _calibrated(draft: Draft, record: WindowRecord, marks: list[int]) -> tuple[D
     if unsure_by > _WIDEST_MARK_NS or abs(drift) > _MOST_DRIFT + unsure_by / max(
         int(ours[last] - ours[first]), 1
     ):
-        draft.findings.append(Finding("clock-uncertain", 1, f"the two differ in rate by {drift:.2%}"))
+        builder.findings.append(Finding("clock-uncertain", 1, f"the two differ in rate by {drift:.2%}"))
 
     def clock(times: Array) -> Array:
         elapsed = times - ours[first]
         converted: Array = theirs[first] + elapsed + np.rint(elapsed * drift).astype(np.int64)
         return converted
 
-    return draft, clock, thread
+    return builder, clock, thread
 
 
 def _add_lines(
-    draft: Draft, folder: Path, stored: dict[str, Any], clock: _Clock, track: int, window: tuple[int, int]
+    builder: TraceBuilder,
+    folder: Path,
+    stored: dict[str, Any],
+    clock: _Clock,
+    track: int,
+    window: tuple[int, int],
 ) -> None:
     entry = msgspec.convert(stored, line_log.LinesEntry, str_keys=True)
-    replayed = line_log.replay(folder / Path(entry.file).name, entry, draft.stacks)
+    replayed = line_log.replay(folder / Path(entry.file).name, entry, builder.stacks)
     time, stack = clock(replayed.time), replayed.stack
     if len(time) < entry.records:
-        draft.findings.append(Finding("truncated", 1, f"{entry.file} is cut off"))
+        builder.findings.append(Finding("truncated", 1, f"{entry.file} is cut off"))
     if not len(time):
         return
     start, end = window
@@ -167,17 +181,17 @@ def _add_lines(
     last = int(np.searchsorted(time, end))
     time = np.append(np.maximum(time[first:last], start), end)
     stack = np.append(stack[first:last], np.int32(NONE))
-    draft.timelines[track] = Timeline(time, stack)
-    draft.lines = "exact" if entry.exact else "def"
+    builder.timelines[track] = Timeline(time, stack)
+    builder.lines = "exact" if entry.exact else "def"
     for code in entry.codes:
         if code.role != "generated":
-            draft.source_lines.setdefault(code.path, {}).update(code.source)
+            builder.source_lines.setdefault(code.path, {}).update(code.source)
 
     lengths = np.diff(time)
-    kernel_name = np.full(len(draft.stacks.parent), NONE, np.int32)
-    kernel_name[list(replayed.kernel_of_stack)] = draft.names.numbers(replayed.kernel_of_stack.values())
+    kernel_name = np.full(len(builder.stacks.parent), NONE, np.int32)
+    kernel_name[list(replayed.kernel_of_stack)] = builder.names.numbers(replayed.kernel_of_stack.values())
     name = pick(kernel_name, stack[:-1])
-    draft.add(
+    builder.add(
         track=track,
         start=time[:-1][name >= 0],
         duration=lengths[name >= 0],
@@ -185,31 +199,33 @@ def _add_lines(
         name=name[name >= 0],
     )
     importing = np.array(
-        [draft.stacks.top(row).role == "import" for row in range(len(kernel_name))], np.bool_
+        [builder.stacks.top(row).role == "import" for row in range(len(kernel_name))], np.bool_
     )
     imports_ns = int(lengths[pick(importing, stack[:-1], False)].sum())
     if imports_ns > _IMPORTS_WORTH_SAYING_NS:
-        draft.findings.append(Finding("imports-left-out", 1, duration(imports_ns)))
+        builder.findings.append(Finding("imports-left-out", 1, duration(imports_ns)))
 
 
-def _end_of_program(draft: Draft, track: int, end: int) -> int:
+def _end_of_program(builder: TraceBuilder, track: int, end: int) -> int:
     """When the script's last frame returned. What follows is the interpreter shutting down."""
-    timeline = draft.timelines.get(track)
+    timeline = builder.timelines.get(track)
     if timeline is None or len(timeline.time) < 3 or timeline.stack[-2] != NONE:
         return end
     left = int(timeline.time[-2])
     works_on = (
-        (draft.column("kind") == Kind.OP) & (draft.column("start") > left) & (draft.column("start") < end)
+        (builder.column("kind") == Kind.OP)
+        & (builder.column("start") > left)
+        & (builder.column("start") < end)
     )
     return end if works_on.any() else left
 
 
-def _clip(draft: Draft, track: int, start: int, end: int) -> None:
+def _clip(builder: TraceBuilder, track: int, start: int, end: int) -> None:
     """Cuts the recorded thread's spans to the window: beyond it is the profiler's own work."""
-    began = draft.column("start")
-    ended = began + draft.column("duration")
-    ours = (draft.column("track") == track) & (draft.column("duration") >= 0)
+    began = builder.column("start")
+    ended = began + builder.column("duration")
+    ours = (builder.column("track") == track) & (builder.column("duration") >= 0)
     outside = ours & ((ended < start) | (began > end))
-    draft.columns["start"] = np.where(ours, np.maximum(began, start), began)
-    draft.columns["duration"] = np.where(ours, np.minimum(ended, end), ended) - draft.columns["start"]
-    draft.keep(~outside)
+    builder.columns["start"] = np.where(ours, np.maximum(began, start), began)
+    builder.columns["duration"] = np.where(ours, np.minimum(ended, end), ended) - builder.columns["start"]
+    builder.keep(~outside)

@@ -89,11 +89,7 @@ def check(verdict: Verdict) -> dict[str, Any]:
 
 
 def sql(answer: "Answer", findings: list[Finding]) -> dict[str, Any]:
-    columns: list[str] = []
-    for name in answer.columns:  # A join can give two columns one name, and an object cannot.
-        while name in columns:
-            name += "_"
-        columns.append(name)
+    columns = answer.distinct_columns
     rows = [dict(zip(columns, map(_plain, row), strict=True)) for row in answer.rows]
     return document(findings, columns=columns, rows=rows)
 

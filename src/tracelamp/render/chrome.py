@@ -8,80 +8,73 @@ import numpy as np
 
 from tracelamp.analysis.ranks.clocks import aligned_origins
 from tracelamp.analysis.view import View
-from tracelamp.common.stages import mode_name
+from tracelamp.loading.windows import Window
 from tracelamp.model.arrays import NONE
-from tracelamp.model.intervals import Cover
-from tracelamp.model.owned import Owned
-from tracelamp.model.stacks import Frame
 from tracelamp.model.timelines import frame_spans
 from tracelamp.model.trace import Kind, Step
+from tracelamp.readers.dialects import pytorch, sglang
+from tracelamp.readers.dialects.kineto import CATEGORIES
+from tracelamp.render.names import python_span_name
 
-_CATEGORIES = {
-    Kind.ANNOTATION: "user_annotation",
-    Kind.OP: "cpu_op",
-    **dict.fromkeys([Kind.RUNTIME, Kind.LAUNCH, Kind.CAPTURED_LAUNCH], "cuda_runtime"),
-    Kind.KERNEL: "kernel",
-    Kind.MEMCPY: "gpu_memcpy",
-    Kind.MEMSET: "gpu_memset",
-    Kind.DEVICE_MARK: "gpu_user_annotation",
-}
+# Python frames are written from their timelines, which our own recordings have in place of spans.
+_WRITTEN_KINDS = [kind for kind in CATEGORIES if kind is not Kind.PYTHON]
 _HOST_PIDS_FROM = 1_000_000
 _DEVICES_A_RANK = 100
 _CORRELATIONS_A_WINDOW = 10**9
 
 
 def write(out: BinaryIO, view: View) -> None:
-    ranks, first = {part.rank for part in view.parts}, view.parts[0]
+    ranks, first = {window.rank for window in view.windows}, view.windows[0]
     origins = aligned_origins(view)
-    base = min([*origins, *(part.trace.origin_ns for part in view.recording.parts)])
+    base = min([*origins, *(window.origin_ns for window in view.recording.windows)])
     head: dict[str, Any] = {"schemaVersion": 1, "baseTimeNanoseconds": max(base, 0)}
     if len(ranks) == 1:
-        head["distributedInfo"] = {"rank": first.rank, "world_size": first.trace.process.world_size or 1}
+        head["distributedInfo"] = {"rank": first.rank, "world_size": first.process.world_size or 1}
     head["tracelampFindings"] = [finding.as_json() for finding in view.findings]
     out.write(json.dumps(head)[:-1].encode() + b', "traceEvents": [')
     separator = b"\n"
-    for part, origin in zip(map(view.whole, view.parts), origins, strict=True):
-        for event in _Events(view, part, origin - base).all():
+    for window, origin in zip(view.windows, origins, strict=True):
+        for event in _Events(view, window, origin - base).all():
             out.write(separator + json.dumps(event).encode())
             separator = b",\n"
     out.write(b"\n]}\n")
 
 
 class _Events:
-    def __init__(self, view: View, part: Owned, offset: int) -> None:
-        self._view, self._part, self._offset = view, part, offset
-        devices = list(dict.fromkeys(track.device for track in part.trace.tracks if track.device is not None))
+    def __init__(self, view: View, window: Window, offset: int) -> None:
+        self._view, self._window, self._offset = view, window, offset
+        self._attributed = window.open()
+        devices = list(dict.fromkeys(track.device for track in window.tracks if track.device is not None))
         self._places = [
             (
-                _HOST_PIDS_FROM + part.rank
+                _HOST_PIDS_FROM + window.rank
                 if track.device is None
-                else part.rank * _DEVICES_A_RANK + devices.index(track.device),
+                else window.rank * _DEVICES_A_RANK + devices.index(track.device),
                 int(track.thread) if track.thread.isascii() and track.thread.isdecimal() else track.thread,
             )
-            for track in part.trace.tracks
+            for track in window.tracks
         ]
 
     def all(self) -> Iterator[dict[str, Any]]:
-        view, trace = self._view, self._part.trace
-        for step in view.steps(self._part):
-            yield self._event("user_annotation", _step_name(step), step.track, step.start, step.duration)
+        view, trace = self._view, self._attributed.trace
+        for step in view.steps(self._window):
+            yield self._event(Kind.ANNOTATION, _step_name(step), step.track, step.start, step.duration)
         yield from self._spans()
-        is_filtered = view.selection.step is not None or view.selection.stage is not None
-        shown = Cover.of_pairs((step.start, step.start + step.duration) for step in view.steps(self._part))
         for track, timeline in trace.timelines.items():
             for frame, start, end, _ in frame_spans(
-                timeline, trace.python_stacks, shown if is_filtered else None
+                timeline, trace.python_stacks, view.shown_time(self._window)
             ):
-                yield self._event("python_function", _frame_name(frame), track, start, end - start)
+                yield self._event(Kind.PYTHON, python_span_name(frame), track, start, end - start)
 
     def _spans(self) -> Iterator[dict[str, Any]]:
-        part, spans, names = self._part, self._part.trace.spans, self._part.trace.names
+        window, spans, names = self._window, self._attributed.trace.spans, self._attributed.trace.names
         rows = np.flatnonzero(
-            self._view.admitted(part, part.spans.step) & np.isin(spans.kind, list(_CATEGORIES))
+            self._view.admitted(window, self._attributed.step) & np.isin(spans.kind, _WRITTEN_KINDS)
         )
         # Ids may repeat from one window to the next, and be too large for a viewer's numbers.
         ids = (
-            np.unique(spans.correlation[rows], return_inverse=True)[1] + part.window * _CORRELATIONS_A_WINDOW
+            np.unique(spans.correlation[rows], return_inverse=True)[1]
+            + window.number * _CORRELATIONS_A_WINDOW
         )
         columns = (
             spans.kind,
@@ -100,14 +93,14 @@ class _Events:
             numbers = {"correlation": correlation, "Sequence number": sequence}
             args: dict[str, Any] = {key: number for key, number in numbers.items() if number != NONE}
             if shape != NONE:
-                args["Input Dims"] = _dims(names[shape])
-            yield self._event(_CATEGORIES[kind], names[name], track, start, duration) | {"args": args}
+                args["Input Dims"] = _dims(window.shapes[shape])
+            yield self._event(kind, names[name], track, start, duration) | {"args": args}
 
-    def _event(self, category: str, name: str, track: int, start: int, duration: int) -> dict[str, Any]:
+    def _event(self, kind: Kind, name: str, track: int, start: int, duration: int) -> dict[str, Any]:
         (pid, tid), ts = self._places[track], (start + self._offset) / 1000
         return {
             "ph": "X",
-            "cat": category,
+            "cat": CATEGORIES[kind],
             "name": name,
             "pid": pid,
             "tid": tid,
@@ -118,17 +111,8 @@ class _Events:
 
 def _step_name(step: Step) -> str:
     if step.stage is None:
-        return f"ProfilerStep#{step.number}"
-    counts = "".join(
-        f" {key}={at}" for key, at in (("bs", step.batch_size), ("toks", step.tokens)) if at is not None
-    )
-    return f"step[{mode_name(step.stage)}{counts}]"
-
-
-def _frame_name(frame: Frame) -> str:
-    if frame.kind == "module":
-        return f"nn.Module: {frame.name}"
-    return f"{frame.path}({frame.line}): {frame.name}" if frame.path else frame.name
+        return f"{pytorch.STEP_MARKER}{step.number}"
+    return sglang.step_marker(step.stage, step.batch_size, step.tokens)
 
 
 def _dims(shape: str) -> Any:

@@ -13,7 +13,7 @@ from tracelamp.analysis.view import View
 from tracelamp.common.errors import NothingToShowError, OutputError, UsageError
 from tracelamp.common.findings import Finding
 from tracelamp.common.runfolder import appearing_whole
-from tracelamp.model.owned import Metric
+from tracelamp.model.work import Metric
 
 
 @dataclass
@@ -139,8 +139,8 @@ def writing(path: Path, *inputs: View) -> Iterator[BinaryIO]:
                 yield out
             return
         path = path.resolve()
-        for part in (part for view in inputs for part in view.recording.parts):
-            if Path(part.trace.source).resolve() == (path.parent if part.trace.process.promised else path):
+        for window in (window for view in inputs for window in view.recording.windows):
+            if Path(window.source).resolve() == (path.parent if window.process.is_ours else path):
                 raise OutputError(f"{path} is part of the input. Give another file name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         with appearing_whole(path) as partial, partial.open("xb") as out:

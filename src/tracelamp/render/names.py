@@ -4,19 +4,24 @@ import re
 
 from tracelamp.common.text import printable
 from tracelamp.model.stacks import Frame
+from tracelamp.readers.dialects.pytorch import MODULE_FRAME, short_kernel
 
-_LONG = 60
+__all__ = ["box_label", "fitted", "frame_label", "python_span_name", "short_kernel", "shown_owner"]
+
 _LAST_PART = re.compile(r"[^./]*(?:\.\d+)*\Z")
-_NOISE = re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::|\b(?:at::native|at|c10|std)::")
-# Templates such as elementwise_kernel say little without the functor that they were made for.
-_FUNCTOR = re.compile(r"\w*(?:Functor|Ops?\b|_kernel_cuda|_kernel_impl\b|KernelImpl|_kernel\b)\w*")
-_GENERIC_FUNCTORS = re.compile(r"gpu_kernel|[AB]?(?:Unary|Binary)Functor|ReduceOp$")
 
 
 def frame_label(frame: Frame) -> str:
     if frame.kind == "module":
         return f"{frame.name} (module)"
     return f"{frame.name} ({frame.path}:{frame.line})" if frame.path else frame.name
+
+
+def python_span_name(frame: Frame) -> str:
+    """As torch names it, so that a Python track looks the same whoever recorded it."""
+    if frame.kind == "module":
+        return MODULE_FRAME + frame.name
+    return f"{frame.path}({frame.line}): {frame.name}" if frame.path else frame.name
 
 
 def box_label(frame: Frame) -> str:
@@ -26,20 +31,6 @@ def box_label(frame: Frame) -> str:
     if frame.path:
         return f"{frame.path.rpartition('/')[2]}:{frame.line} {frame.name}"
     return short_kernel(frame.name) if frame.kind == "kernel" else frame.name
-
-
-def short_kernel(name: str) -> str:
-    """`void at::native::foo_kernel<4, AddFunctor<float>>(int, …)` becomes `foo_kernel<AddFunctor>`."""
-    if len(name) <= _LONG:
-        return name
-    plain = _NOISE.sub("", name)
-    head = re.split(r"[<(]", plain, maxsplit=1)[0].strip()
-    arguments = plain[len(head) :]
-    if not head or not arguments.startswith("<"):
-        return head or name
-    functors = (found for found in _FUNCTOR.findall(arguments[:2000]) if not _GENERIC_FUNCTORS.match(found))
-    first_argument = re.match(r"<([A-Za-z_]\w{11,})[>,]", arguments)
-    return f"{head}<{next(functors, first_argument[1] if first_argument else '…')}>"
 
 
 def fitted(text: str, width: int, *, keep_end: bool = False) -> str:

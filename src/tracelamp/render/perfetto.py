@@ -9,13 +9,15 @@ import numpy as np
 from tracelamp.analysis.ranks.clocks import aligned_origins
 from tracelamp.analysis.view import View
 from tracelamp.common.runfolder import ACTIVITIES
-from tracelamp.model import owned
-from tracelamp.model.arrays import Array, Interner, pick, runs
+from tracelamp.loading.windows import Window
+from tracelamp.model.arrays import Array, Interner, runs
 from tracelamp.model.nesting import nest
-from tracelamp.model.owned import Owned
+from tracelamp.model.owners import UNOWNED
 from tracelamp.model.protos import messages
+from tracelamp.model.timelines import frame_spans
 from tracelamp.model.trace import Kind, is_device_work, paused
 from tracelamp.render.lanes import lanes
+from tracelamp.render.names import python_span_name
 
 _perfetto = messages(
     "perfetto",
@@ -41,12 +43,12 @@ def write(out: BinaryIO, view: View) -> None:
     writer = _Writer(out)
     origins = aligned_origins(view)
     processes: dict[int, int] = {}
-    for part, origin in zip(map(view.whole, view.parts), origins, strict=True):
-        if part.rank not in processes:
-            processes[part.rank] = writer.track(
-                process={"pid": len(processes) + 1, "name": f"rank {part.rank}"}
+    for window, origin in zip(view.windows, origins, strict=True):
+        if window.rank not in processes:
+            processes[window.rank] = writer.track(
+                process={"pid": len(processes) + 1, "name": f"rank {window.rank}"}
             )
-        _PartWriter(writer, view, part, processes[part.rank], origin - min(origins)).write()
+        _WindowWriter(writer, view, window, processes[window.rank], origin - min(origins)).write()
     if view.findings:
         track = writer.track(name="tracelamp findings")
         for finding in view.findings:
@@ -95,22 +97,21 @@ class _Writer:
         self._trace = _perfetto.Trace()
 
 
-class _PartWriter:
-    def __init__(self, writer: _Writer, view: View, part: Owned, process: int, offset: int) -> None:
+class _WindowWriter:
+    def __init__(self, writer: _Writer, view: View, window: Window, process: int, offset: int) -> None:
         self._writer = writer
         self._view = view
-        self._part = part
+        self._window = window
+        self._attributed = attributed = window.open()
         self._process = process
         self._offset = offset
-        self._selected = view.admitted(part, part.spans.step)
+        self._selected = view.admitted(window, attributed.step)
         self._arguments: dict[tuple[int, int], list[Any]] = {}
         self._flows: dict[int, list[int]] = {}
         self._ended_flows: dict[int, list[int]] = {}
-        work = np.flatnonzero(is_device_work(part.trace.spans.kind))
-        links = np.concatenate([np.column_stack([work, part.spans.parent[work]]), part.backward_links])
-        for head, tail in links[
-            self._selected[links[:, 0]] & pick(self._selected, links[:, 1], False)
-        ].tolist():
+        edges = attributed.edges
+        edges = edges.take(self._selected[edges.source] & self._selected[edges.target])
+        for tail, head in zip(edges.source.tolist(), edges.target.tolist(), strict=True):
             flow = next(writer.flow_ids)
             self._flows.setdefault(tail, []).append(flow)
             self._ended_flows.setdefault(head, []).append(flow)
@@ -118,7 +119,8 @@ class _PartWriter:
     def write(self) -> None:
         self._write_steps()
         self._write_pauses()
-        trace, rows = self._part.trace, np.flatnonzero(self._selected)
+        self._write_python()
+        trace, rows = self._attributed.trace, np.flatnonzero(self._selected)
         for number, of_track in runs(trace.spans.track[rows]):
             track, on_track = trace.tracks[number], rows[of_track]
             if track.device is None:
@@ -134,17 +136,28 @@ class _PartWriter:
     def _write_steps(self) -> None:
         named = [
             (step.start, step.start + step.duration, f"step {step.number} {step.stage or ''}".rstrip())
-            for step in self._view.steps(self._part)
+            for step in self._view.steps(self._window)
         ]
         self._write_marks("Steps", "step", named)
 
     def _write_pauses(self) -> None:
         for activity in ACTIVITIES:
-            cover = paused(self._part.trace.pauses, activity)
+            cover = paused(self._window.pauses, activity)
             named = [
                 (start, end, f"{activity} paused") for start, end in zip(cover.start, cover.end, strict=True)
             ]
             self._write_marks(f"Paused: {activity}", "pause", named)
+
+    def _write_python(self) -> None:
+        """For the threads whose frames are not spans, as in our own recordings."""
+        trace = self._attributed.trace
+        for number, timeline in trace.timelines.items():
+            track = trace.tracks[number]
+            if track._replace(python=True) not in trace.tracks:
+                frames = frame_spans(timeline, trace.python_stacks, self._view.shown_time(self._window))
+                outer_first = sorted(frames, key=lambda span: (span[1], span[3]))
+                named = [(start, end, python_span_name(frame)) for frame, start, end, _ in outer_first]
+                self._write_marks(f"{track.name} Python", Kind.PYTHON.name.lower(), named)
 
     def _write_marks(self, title: str, category: str, named: list[tuple[int, int, str]]) -> None:
         writer = self._writer
@@ -158,14 +171,14 @@ class _PartWriter:
                 writer.event(time, type=_BEGIN, track=track, name=name, categories=categories)
 
     def _write_spans(self, title: str, rows: Array, *, may_nest: bool) -> None:
-        spans, writer, names = self._part.trace.spans, self._writer, self._part.trace.names
+        spans, writer, names = self._attributed.trace.spans, self._writer, self._attributed.trace.names
         start = spans.start[rows]
         categories = [[writer.intern("categories", kind.name.lower())] for kind in Kind]
         described = (
             rows,
             spans.name[rows],
             spans.kind[rows],
-            self._part.spans.stack[rows],
+            self._attributed.stack[rows],
             spans.shape[rows],
         )
         row, name, kind, stack, shape = (column.data for column in described)
@@ -186,10 +199,10 @@ class _PartWriter:
 
     def _owners(self, stack: int, shape: int) -> list[Any]:
         if (stack, shape) not in self._arguments:
-            part = self._part
-            texts = {key: part.owner_names[part.owners[key][stack]] for key in _OWNER_KEYS if stack >= 0}
-            texts |= {"shape": part.trace.names[shape]} if shape >= 0 else {}
-            known = {key: text for key, text in texts.items() if text not in owned.UNOWNED}
+            window = self._window
+            texts = {key: window.owners.names[window.owners[key][stack]] for key in _OWNER_KEYS if stack >= 0}
+            texts |= {"shape": window.shapes[shape]} if shape >= 0 else {}
+            known = {key: text for key, text in texts.items() if text not in UNOWNED}
             self._arguments[stack, shape] = self._writer.arguments(**known)
         return self._arguments[stack, shape]
 

@@ -18,7 +18,7 @@ from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.top import Top, tells_apart
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import amount, duration, metric_name, plural, printable, size
-from tracelamp.model.owned import UNOWNED
+from tracelamp.model.owners import UNOWNED
 from tracelamp.render import ranks, wording
 from tracelamp.render.names import fitted, shown_owner
 

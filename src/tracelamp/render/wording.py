@@ -11,7 +11,7 @@ from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import SlowStep
 from tracelamp.common.text import duration, plural, size
-from tracelamp.model.owned import UNOWNED
+from tracelamp.model.owners import UNOWNED
 from tracelamp.render.ranks import overview as overview_of_ranks
 
 PART_NAMES = {

@@ -5,14 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelamp.analysis.breakdown import alike, step_rows
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import whole_runs
+from tracelamp.measures.breakdown import StepParts, comparable
+from tracelamp.measures.costed import CostedOps
+from tracelamp.measures.losses import Losses
+from tracelamp.measures.measure import step_rows
+from tracelamp.measures.periods import Periods
 from tracelamp.model.arrays import Array, pick
-from tracelamp.model.owned import Metric, Owned, Work
-from tracelamp.model.trace import Cost
-
-Works = list[tuple[Owned, Work]]
+from tracelamp.model.costs import Cost
+from tracelamp.model.summary import Summary, Works
+from tracelamp.model.work import Metric, Work
 
 
 class Job:
@@ -20,47 +23,50 @@ class Job:
 
     def __init__(self, view: View) -> None:
         self.view = view
-        self.rows = [(part, step_rows(view, part)) for part in alike(view)]
+        selection = comparable(view.selected)
+        self.rows = [(at.window, rows) for at, rows in zip(selection, step_rows(selection), strict=True)]
         later = [
-            (part, rows[[not _is_cold(part, at) for at in rows]]) for part, rows in self.rows if len(rows)
+            (window, rows[[not _is_cold(window, at) for at in rows]])
+            for window, rows in self.rows
+            if len(rows)
         ]
         if any(len(rows) for _, rows in later):
             self.rows = later
         self.count = sum(len(rows) for _, rows in self.rows)
-        self.has_steps = any(part.trace.steps for part, _ in self.rows)
-        self.has_device = any("compute" in part.digest.columns for part, _ in self.rows)
-        devices = {track.device for part, _ in self.rows for track in part.trace.tracks}
+        self.has_steps = any(window.steps for window, _ in self.rows)
+        self.has_device = any(window.measure(StepParts).has_device for window, _ in self.rows)
+        devices = {track.device for window, _ in self.rows for track in window.tracks}
         self.has_accelerator = self.has_device and not all(
             at is None or at.startswith("CPU") for at in devices
         )
         self.step_ns = self.mean("time")
 
     def column(self, name: str) -> Array:
-        return np.concatenate([np.empty(0), *(part.digest.columns[name][rows] for part, rows in self.rows)])
+        return np.concatenate([np.empty(0), *(_columns(window)[name][rows] for window, rows in self.rows)])
 
     def mean(self, name: str) -> float:
         return float(self.column(name).sum()) / (self.count or 1)
 
-    def steady(self, part: Owned, rows: Array, work: Work) -> Work:
+    def steady(self, window: Summary, rows: Array, work: Work) -> Work:
         return work.take(np.isin(work.step, rows))
 
     def evidence(self, kind: str) -> Works:
         return [
-            (part, self.steady(part, rows, part.digest.evidence[kind]))
-            for part, rows in self.rows
-            if kind in part.digest.evidence
+            (window, self.steady(window, rows, window.measure(Losses).by_kind[kind]))
+            for window, rows in self.rows
+            if kind in window.measure(Losses).by_kind
         ]
 
     def work(self, metric: Metric) -> Works:
-        return [(part, self.steady(part, rows, part.work[metric])) for part, rows in self.rows]
+        return [(window, self.steady(window, rows, window.work[metric])) for window, rows in self.rows]
 
-    def costed(self, is_chosen: Callable[[Owned, Cost], bool]) -> Works:
-        """Matmuls, convolutions and attention. `shape` indexes the part's costs."""
+    def costed(self, is_chosen: Callable[[Summary, Cost], bool]) -> Works:
+        """Matmuls, convolutions and attention. `shape` indexes the window's costs."""
         works = []
-        for part, rows in self.rows:
-            chosen = np.array([is_chosen(part, cost) for cost in part.digest.costs], np.bool_)
-            work = self.steady(part, rows, part.digest.costed)
-            works.append((part, work.take(pick(chosen, work.shape, False))))
+        for window, rows in self.rows:
+            chosen = np.array([is_chosen(window, cost) for cost in window.measure(CostedOps).costs], np.bool_)
+            work = self.steady(window, rows, window.measure(CostedOps).work)
+            works.append((window, work.take(pick(chosen, work.shape, False))))
         return works
 
     def time(self, works: Works) -> float:
@@ -99,12 +105,17 @@ class Job:
 
 def owned_by(works: Works, key: str, name: str | None) -> Works:
     return [
-        (part, work.take(part.owners[key][work.stack] == part.owner_names.index(name)))
-        for part, work in works
-        if name is not None and name in part.owner_names
+        (window, work.take(window.owners[key][work.stack] == window.owners.names.index(name)))
+        for window, work in works
+        if name is not None and name in window.owners.names
     ]
 
 
-def _is_cold(part: Owned, row: int) -> bool:
+def _columns(window: Summary) -> dict[str, Array]:
+    parts = window.measure(StepParts)
+    return {**vars(parts), **parts.parts, **vars(window.measure(Periods))}
+
+
+def _is_cold(window: Summary, row: int) -> bool:
     """A job's first step has one-off costs, which are nobody's bottleneck."""
-    return row >= 0 and part.trace.process.promised and part.trace.steps[row].number == 0
+    return row >= 0 and window.process.is_ours and window.steps[row].number == 0

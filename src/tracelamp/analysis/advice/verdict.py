@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.advice.rules import RULES
 from tracelamp.analysis.ranks.stragglers import Straggler
-from tracelamp.analysis.top import heaviest, source_of, tells_apart, top
+from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
 from tracelamp.common.text import duration
-from tracelamp.model import owned
+from tracelamp.model.owners import PYTHON, UNOWNED
+from tracelamp.model.summary import heaviest
 
 _WELL_USED = 0.5
 _LONG_PATH = 40
@@ -34,7 +35,7 @@ class Diagnosis:
 
 
 def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
-    if not view.parts:
+    if not view.windows:
         return Diagnosis(False, "No window was recorded, so there are only step times.", [])
     job, advice = Job(view), []
     for code, rule in RULES.items() if job.step_ns else ():
@@ -101,7 +102,7 @@ def _unexplained(job: Job) -> str | None:
         line = heaviest(job.work("host"), "line")
         host = f", and the host mostly at {_short(line)}" if line else ""
         return f"The device is idle for {1 - share:.0%} of the time{host}."
-    plain = owned_by(job.work("host"), "op", owned.PYTHON)
+    plain = owned_by(job.work("host"), "op", PYTHON)
     share, line = (job.time(plain) - job.overhead_ns) / max(step_ns, 1), heaviest(plain, "line")
     if share <= _WELL_USED:
         return None
@@ -123,7 +124,7 @@ def _use(job: Job) -> str:
     busy = f" The device works for {_busy_share(job):.0%} of a step." if is_on_a_device else ""
     for key in ("line", "module", "op"):
         table = top(job.view, (key,), job.view.default_metric, 1)
-        if tells_apart(table) and (row := table.rows[0]).owners[0] not in owned.UNOWNED:
+        if tells_apart(table) and (row := table.rows[0]).owners[0] not in UNOWNED:
             name = _short(row.owners[0]) if key == "line" else row.owners[0]
             return f"{busy} To go faster, do less work: {row.share:.0%} is {'at' if key == 'line' else 'in'} {name}."
     return busy

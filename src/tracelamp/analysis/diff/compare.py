@@ -10,13 +10,13 @@ from tracelamp.analysis.diff.changes import LEAST_CHANGE, Change, changes
 from tracelamp.analysis.diff.moves import Moves
 from tracelamp.analysis.diff.pace import has_controls, lost_to_page_faults, set_paces
 from tracelamp.analysis.diff.samples import LEAST_STEPS, Kind, Sample
-from tracelamp.analysis.peaks import devices_used
 from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import UsageError
 from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.common.text import duration
-from tracelamp.model.owned import Metric
+from tracelamp.measures.allocations import Allocations
+from tracelamp.model.work import Metric
 
 
 @dataclass
@@ -132,19 +132,21 @@ def _differences(before: View, after: View) -> list[Finding]:
 
 def _hardware(view: View) -> dict[str, str]:
     return {
-        "devices": some_of(sorted({name for part in view.parts for name in devices_used(part)})),
-        "processors": some_of(sorted({part.trace.process.processor for part in view.parts} - {""})),
-        "ranks": f"{len({part.rank for part in view.parts})} ranks",
+        "devices": some_of(sorted({name for window in view.windows for name in window.devices_used()})),
+        "processors": some_of(sorted({window.process.processor for window in view.windows} - {""})),
+        "ranks": f"{len({window.rank for window in view.windows})} ranks",
         "any device": "a device" if view.default_metric == "device" else "no device",
     }
 
 
 def _options(view: View) -> dict[str, str]:
     lines = {"exact": "exact lines", "def": "stacks", "none": "no stacks"}
-    has_shapes = any((work.shape >= 0).any() for part in view.parts for work in part.work.values())
+    has_shapes = any((work.shape >= 0).any() for window in view.windows for work in window.work.values())
     return {
-        "lines": some_of(sorted({lines[part.trace.lines] for part in view.parts})),
-        "software": some_of(sorted({part.trace.software for part in view.parts} - {""})),
+        "lines": some_of(sorted({lines[window.lines] for window in view.windows})),
+        "software": some_of(sorted({window.software for window in view.windows} - {""})),
         "shapes": "shapes" if has_shapes else "no shapes",
-        "memory": "memory" if any(part.digest.memory for part in view.parts) else "no memory",
+        "memory": "memory"
+        if any(window.measure(Allocations).devices for window in view.windows)
+        else "no memory",
     }

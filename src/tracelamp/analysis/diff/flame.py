@@ -4,14 +4,14 @@ from tracelamp.analysis.diff.moves import Moves
 from tracelamp.analysis.flame import Flame, Tree, flame
 from tracelamp.analysis.view import View
 from tracelamp.model.arrays import NONE
-from tracelamp.model.owned import Metric
+from tracelamp.model.work import Metric
 
 
 def differential(before: View, after: View, metric: Metric) -> tuple[Flame, list[int]]:
     """Both are for one step, where both have steps."""
     moves = Moves(before, after)
     tree = Tree()
-    counts = [sum(len(view.steps(part)) for part in view.parts) for view in (before, after)]
+    counts = [sum(len(view.steps(window)) for window in view.windows) for view in (before, after)]
     earlier: dict[int, int] = {}
     for view, count in zip((before, after), counts if all(counts) else (1, 1), strict=True):
         own, nodes = flame(view, metric), list[int]()

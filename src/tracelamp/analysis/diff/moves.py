@@ -39,17 +39,17 @@ class Moves:
 
 def _files(view: View) -> dict[str, _File]:
     files: dict[str, _File] = {}
-    for part in view.parts:
-        for frame in part.stacks.frames:
+    for window in view.windows:
+        for frame in window.stacks.frames:
             if frame.kind == "python" and frame.path:
-                text = part.trace.source_lines.get(frame.path, {}).get(frame.line, "").strip()
+                text = window.source_lines.get(frame.path, {}).get(frame.line, "").strip()
                 function = min(frame.name, files.setdefault(frame.path, {}).get(frame.line, (frame.name,))[0])
                 files[frame.path][frame.line] = (function, text)
     return files
 
 
 def _pair_files(old: dict[str, _File], new: dict[str, _File]) -> dict[str, str]:
-    """By path; failing that, as with another checkout or a copy under another name, by likeness."""
+    """By path; failing that, as with another checkout or a copy under another name, by peers."""
     pairs = {path: path for path in old if path in new}
     scored = []
     for path in old.keys() - new.keys():

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelamp.analysis.diff.samples import Owners, Sample
-from tracelamp.analysis.peaks import devices_used
 from tracelamp.analysis.view import View
+from tracelamp.measures.costed import CostedOps
 from tracelamp.model.arrays import Array
 
 _LEAST_CONTROLS = 3
@@ -31,10 +31,18 @@ class Drift:
 
 def has_controls(before: View, after: View) -> bool:
     """Only in our own torch windows on a CPU, and only if nothing is known to have changed every operator."""
-    parts = [*before.parts, *after.parts]
-    software = {part.trace.software for part in parts}
-    old, new = ({cost.dtype for part in view.parts for cost in part.digest.costs} for view in (before, after))
-    return len(software) == 1 and "" not in software and old == new and not any(map(devices_used, parts))
+    windows = [*before.windows, *after.windows]
+    software = {window.software for window in windows}
+    old, new = (
+        {cost.dtype for window in view.windows for cost in window.measure(CostedOps).costs}
+        for view in (before, after)
+    )
+    return (
+        len(software) == 1
+        and "" not in software
+        and old == new
+        and not any(window.devices_used() for window in windows)
+    )
 
 
 def set_paces(before: list[Sample], after: list[Sample]) -> Drift:
@@ -67,8 +75,8 @@ def lost_to_page_faults(before: View, after: View, drift: Drift) -> float:
     some processes and not in others.
     """
     old, new = (
-        sum(part.trace.page_faults for part in view.parts)
-        / max(sum(len(part.trace.steps) for part in view.parts), 1)
+        sum(window.page_faults for window in view.windows)
+        / max(sum(len(window.steps) for window in view.windows), 1)
         for view in (before, after)
     )
     return min(drift.strayed_ns, abs(new - old) * _LONGEST_FAULT_NS)

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tracelamp.analysis.top import grouped
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
-from tracelamp.model.owned import Metric
+from tracelamp.model.meanings import Meaning
+from tracelamp.model.owners import NO_SHAPE, PYTHON
+from tracelamp.model.summary import grouped
+from tracelamp.model.work import Metric
 
 LEAST_STEPS = 3
-_BUILT_IN = "aten::"  # The insides of any other operator may be what has changed.
 _CONTROL_KEYS = ("op", "shape", "module", "phase")
 
 Owners = tuple[str, ...]
@@ -41,23 +41,25 @@ def by_step(
     with_operators: bool,
 ) -> dict[Kind, list[Sample]]:
     samples: dict[tuple[Kind, int], Sample] = {}
-    for part in view.parts:
+    for window in view.windows:
         of_number = {}
-        for step in view.steps(part):
+        for step in view.steps(window):
             kind = (step.stage, step.batch_size)
             sample = of_number[str(step.number)] = samples.setdefault((kind, step.number), Sample())
             sample.ranks += 1
             sample.step_ns += step.time
-        works = [(part, view.work(part, metric))]
+        works = [(window, view.work(window, metric))]
         for (number, op, *owners), (amount, calls) in grouped(works, ("step", "op", *keys)).items():
             if number in of_number:
                 sample, name = of_number[number], tuple(map(rename, keys, owners))
                 sample.amounts[name] += amount
                 sample.calls[name] += calls
-                sample.in_operators[name] += amount * (op != owned.PYTHON)
+                sample.in_operators[name] += amount * (op != PYTHON)
         if with_operators:
-            _add_operators(of_number, grouped(works, ("step", *_CONTROL_KEYS)))
-    is_ours = any(part.trace.process.promised for part in view.parts)
+            _add_operators(
+                of_number, grouped(works, ("step", *_CONTROL_KEYS)), window.names_meaning(Meaning.BUILT_IN)
+            )
+    is_ours = any(window.process.is_ours for window in view.windows)
     kinds: dict[Kind, list[Sample]] = {}
     counts = Counter(kind for kind, _ in samples)
     for (kind, position), sample in samples.items():
@@ -67,15 +69,12 @@ def by_step(
     return kinds
 
 
-def _add_operators(of_number: dict[str, Sample], sums: dict[Owners, tuple[int, int]]) -> None:
+def _add_operators(
+    of_number: dict[str, Sample], sums: dict[Owners, tuple[int, int]], built_in: set[str]
+) -> None:
+    """Only the framework's own: the insides of any other operator may be what has changed."""
     for (number, *owners), (time, calls) in sums.items():
-        if (
-            number in of_number
-            and time
-            and calls
-            and owners[0].startswith(_BUILT_IN)
-            and owned.NO_SHAPE not in owners
-        ):
+        if number in of_number and time and calls and owners[0] in built_in and NO_SHAPE not in owners:
             known, name = of_number[number].operators, tuple(owners)
             known_time, known_calls = known.get(name, (0, 0))
             known[name] = (known_time + time, known_calls + calls)
@@ -83,9 +82,7 @@ def _add_operators(of_number: dict[str, Sample], sums: dict[Owners, tuple[int, i
 
 def whole(view: View, keys: tuple[str, ...], metric: Metric, rename: Callable[[str, str], str]) -> Sample:
     sample = Sample(ranks=1)
-    for owners, (amount, calls) in grouped(
-        [(part, view.work(part, metric)) for part in view.parts], keys
-    ).items():
+    for owners, (amount, calls) in grouped(view.works(metric), keys).items():
         name = tuple(map(rename, keys, owners))
         sample.amounts[name] += amount
         sample.calls[name] += calls

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.analysis.ranks.matching import SYNCHRONISING, Matched, match
 from tracelamp.analysis.view import View
+from tracelamp.measures.collectives import SYNCHRONISING, Matched
 from tracelamp.model.arrays import NONE, Array, quantile_by
 
 _LEAST_UNCERTAINTY_NS = 1000
@@ -14,57 +14,59 @@ _ENOUGH_TO_SEE_SPREAD = 3
 
 @dataclass
 class Clocks:
-    """Columns beside the parts."""
+    """Columns beside the windows."""
 
     offset: Array  # How far ahead its clock is of its peers' median.
     uncertainty: Array  # How far apart ends still are, aligned. NONE where it shares no such collective.
 
 
-def estimate(matched: Matched, part_count: int) -> Clocks:
+def estimate(matched: Matched, window_count: int) -> Clocks:
     ends_together = np.array([kind.op in SYNCHRONISING for kind in matched.kinds], np.bool_)[matched.kind]
-    part, collective, end = (
-        column[ends_together] for column in (matched.part, matched.collective, matched.end)
+    window, collective, end = (
+        column[ends_together] for column in (matched.window, matched.collective, matched.end)
     )
-    offset, peers = np.zeros(part_count, np.int64), np.full(part_count, NONE)
+    offset, peers = np.zeros(window_count, np.int64), np.full(window_count, NONE)
 
     def residuals(rows: Array) -> Array:
         """Each end against its collective's median among those rows."""
-        aligned = end - offset[part]
+        aligned = end - offset[window]
         spread: Array = aligned - quantile_by(collective[rows], aligned[rows], matched.count, 0.5)[collective]
         return spread
 
     # Outwards from one window at a time, since groups may link ranks only through others.
-    while len(waiting := part[peers[part] == NONE]):
+    while len(waiting := window[peers[window] == NONE]):
         peers[waiting[0]] = waiting[0]
         while True:
-            settled = peers[part] != NONE
+            settled = peers[window] != NONE
             reached = ~settled & np.isin(collective, collective[settled])
             if not reached.any():
                 break
-            offset += quantile_by(part[reached], residuals(settled)[reached], part_count, 0.5)
-            peers[part[reached]] = waiting[0]
-    every, linked = np.arange(len(part)), peers != NONE
-    offset += quantile_by(part, residuals(every), part_count, 0.5)
-    offset[linked] -= quantile_by(peers[linked], offset[linked], part_count, 0.5)[peers[linked]]
+            offset += quantile_by(window[reached], residuals(settled)[reached], window_count, 0.5)
+            peers[window[reached]] = waiting[0]
+    every, linked = np.arange(len(window)), peers != NONE
+    offset += quantile_by(window, residuals(every), window_count, 0.5)
+    offset[linked] -= quantile_by(peers[linked], offset[linked], window_count, 0.5)[peers[linked]]
 
-    spread = quantile_by(part, np.abs(residuals(every)), part_count, 0.75)
+    spread = quantile_by(window, np.abs(residuals(every)), window_count, 0.75)
     # The median of two is one of them, so no rank is surer than its peers are on the whole.
     spread[linked] = np.maximum(
-        spread[linked], quantile_by(peers[linked], -spread[linked], part_count, 0.5)[peers[linked]] * -1
+        spread[linked], quantile_by(peers[linked], -spread[linked], window_count, 0.5)[peers[linked]] * -1
     )
     # With too few to show a spread, the ends are only known to lie within the quickest rank's time.
     quickest = quantile_by(collective, (matched.end - matched.start)[ends_together], matched.count, 0)
-    is_thin = np.bincount(part, minlength=part_count) < _ENOUGH_TO_SEE_SPREAD
+    is_thin = np.bincount(window, minlength=window_count) < _ENOUGH_TO_SEE_SPREAD
     spread = np.where(
-        is_thin, np.maximum(spread, quantile_by(part, quickest[collective], part_count, 0)), spread
+        is_thin, np.maximum(spread, quantile_by(window, quickest[collective], window_count, 0)), spread
     )
     return Clocks(offset, np.where(linked, np.maximum(spread, _LEAST_UNCERTAINTY_NS), NONE))
 
 
 def aligned_origins(view: View) -> list[int]:
-    """Beside the view's parts: their origins on one clock. An offset within its uncertainty is taken to be none."""
-    parts = view.recording.parts
-    clocks = estimate(match(parts), len(parts))
+    """Beside the view's windows: their origins on one clock. An offset within its uncertainty is taken to be none."""
+    if view.peers is None:
+        return [window.origin_ns for window in view.windows]
+    windows = view.recording.windows
+    clocks = estimate(view.peers.matched, len(windows))
     shifts = np.where(np.abs(clocks.offset) > clocks.uncertainty, clocks.offset, 0).tolist()
-    by_part = {id(part): part.trace.origin_ns - shift for part, shift in zip(parts, shifts, strict=True)}
-    return [by_part[id(part)] for part in view.parts]
+    by_window = {id(window): window.origin_ns - shift for window, shift in zip(windows, shifts, strict=True)}
+    return [by_window[id(window)] for window in view.windows]

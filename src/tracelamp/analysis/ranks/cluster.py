@@ -5,13 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from tracelamp.analysis.ranks import clocks, likeness, stragglers
-from tracelamp.analysis.ranks.matching import Matched, match
+from tracelamp.analysis.ranks import clocks, stragglers
 from tracelamp.analysis.ranks.stragglers import Delay, Straggler
 from tracelamp.analysis.view import View
-from tracelamp.common.findings import Finding, some_of
+from tracelamp.loading.windows import Window
+from tracelamp.measures.collectives import Matched
 from tracelamp.model.arrays import NONE, Array, group, quantile_by, runs
-from tracelamp.model.owned import Owned
 
 _MOST_HEAT_STEPS = 48
 # Matched collectives end closer together than this share of their time, if they were matched rightly.
@@ -57,34 +56,29 @@ class Cluster:
     collectives: list[CollectiveTime]
     stragglers: list[Straggler]
     heat: HeatMap | None
-    findings: list[Finding]
 
 
 def cluster(view: View) -> Cluster | None:
     """A rank is compared with all its peers, whichever ranks are selected."""
-    parts = view.recording.parts
-    if len({part.rank for part in parts}) < 2:
+    if view.peers is None:
         return None
-    matched = match(parts)
-    findings = [Finding("collectives-unmatched", matched.unmatched)] if matched.unmatched else []
+    windows, matched, kinds = view.recording.windows, view.peers.matched, view.peers.kinds
     if not matched.count:
         times = [
-            Delay(part.rank, step.number, step.time, 0, step.time, 0, False)
-            for part in view.parts
-            for step in view.steps(part)
+            Delay(window.rank, step.number, step.time, 0, step.time, 0, False)
+            for window in view.windows
+            for step in view.steps(window)
         ]
-        return Cluster(None, None, [], [], [], _heat(view, times, "step time"), findings)
-    aligned, kinds = clocks.estimate(matched, len(parts)), likeness.kinds(parts)
+        return Cluster(None, None, [], [], [], _heat(view, times, "step time"))
+    aligned = clocks.estimate(matched, len(windows))
     found, is_stated = stragglers.delays(view, matched, aligned, kinds), bool(matched.by_sequence.all())
-    is_tight = np.median(aligned.uncertainty[matched.part]) < _WELL_ALIGNED * np.mean(
+    is_tight = np.median(aligned.uncertainty[matched.window]) < _WELL_ALIGNED * np.mean(
         matched.end - matched.start
     )
-    if len(distinct := sorted(set(kinds.values()))) > 1:
-        findings.append(Finding("ranks-unlike", len(distinct), f"like rank {some_of(distinct)}"))
     latest = {
-        part.rank: Clock(part.rank, offset, unsure)
-        for part, offset, unsure in zip(
-            parts, aligned.offset.tolist(), aligned.uncertainty.tolist(), strict=True
+        window.rank: Clock(window.rank, offset, unsure)
+        for window, offset, unsure in zip(
+            windows, aligned.offset.tolist(), aligned.uncertainty.tolist(), strict=True
         )
         if unsure != NONE
     }
@@ -92,15 +86,14 @@ def cluster(view: View) -> Cluster | None:
         matched_by="sequence" if is_stated else "order",
         confidence="high" if is_stated else "medium" if is_tight and latest else "low",
         clocks=list(latest.values()),
-        collectives=_times(view, parts, matched, aligned.offset),
+        collectives=_times(view, windows, matched, aligned.offset),
         stragglers=stragglers.stragglers(view, found, kinds),
         heat=_heat(view, found, "delay"),
-        findings=findings,
     )
 
 
-def _times(view: View, parts: list[Owned], matched: Matched, offset: Array) -> list[CollectiveTime]:
-    start = matched.start - offset[matched.part]
+def _times(view: View, windows: list[Window], matched: Matched, offset: Array) -> list[CollectiveTime]:
+    start = matched.start - offset[matched.window]
     length = matched.end - matched.start
     collective = matched.collective
     wait = np.minimum(quantile_by(collective, start, matched.count, 1)[collective] - start, length)
@@ -108,9 +101,9 @@ def _times(view: View, parts: list[Owned], matched: Matched, offset: Array) -> l
     size = quantile_by(collective, size, matched.count, 0.5)[collective]
     members = np.bincount(collective)[collective]
     ops, op = np.unique([kind.op for kind in matched.kinds], return_inverse=True)
-    chosen, shown = np.zeros(len(start), np.bool_), {id(part) for part in view.parts}
-    for number, its in runs(matched.part):
-        chosen[its] = view.admitted(parts[number], matched.step[its]) & (id(parts[number]) in shown)
+    chosen, shown = np.zeros(len(start), np.bool_), {id(window) for window in view.windows}
+    for number, its in runs(matched.window):
+        chosen[its] = view.admitted(windows[number], matched.step[its]) & (id(windows[number]) in shown)
     selected = np.flatnonzero(chosen)
     alike = group(
         op[matched.kind[selected]], members[selected], np.unique(size[selected], return_inverse=True)[1]
@@ -132,7 +125,7 @@ def _times(view: View, parts: list[Owned], matched: Matched, offset: Array) -> l
 
 def _heat(view: View, cells: list[Delay], shows: Literal["delay", "step time"]) -> HeatMap | None:
     """A row that stands for several steps has their worst."""
-    ranks = {rank: at for at, rank in enumerate(sorted({part.rank for part in view.parts}))}
+    ranks = {rank: at for at, rank in enumerate(sorted({window.rank for window in view.windows}))}
     cells = [cell for cell in cells if cell.rank in ranks]
     if not cells:
         return None

@@ -6,13 +6,16 @@ from statistics import median_low
 import numpy as np
 
 from tracelamp.analysis.ranks.clocks import Clocks
-from tracelamp.analysis.ranks.matching import Matched
-from tracelamp.analysis.top import grouped, source_of
+from tracelamp.analysis.top import source_of
 from tracelamp.analysis.view import View
-from tracelamp.model import owned
+from tracelamp.loading.windows import Window
+from tracelamp.measures.breakdown import StepParts
+from tracelamp.measures.collectives import Collectives, Matched
 from tracelamp.model.arrays import NONE, group, quantile_by, runs
 from tracelamp.model.intervals import union_ns
-from tracelamp.model.owned import TIME_METRICS, Metric, Owned
+from tracelamp.model.owners import UNOWNED
+from tracelamp.model.summary import grouped
+from tracelamp.model.work import TIME_METRICS, Metric
 
 _LEAST_SHARE = 0.05
 # Ranks that share a host's cores are put off by a scheduler's time slice or two.
@@ -56,32 +59,32 @@ class Delay:
 
 
 def delays(view: View, matched: Matched, clocks: Clocks, kinds: dict[int, int]) -> list[Delay]:
-    parts = view.recording.parts
-    earliest = min(part.trace.origin_ns for part in parts)
-    start = matched.start - clocks.offset[matched.part]
-    alike, _ = group(matched.collective, np.array([kinds[part.rank] for part in parts])[matched.part])
+    windows = view.recording.windows
+    earliest = min(window.origin_ns for window in windows)
+    start = matched.start - clocks.offset[matched.window]
+    alike, _ = group(matched.collective, np.array([kinds[window.rank] for window in windows])[matched.window])
     usual = quantile_by(alike, start, int(alike.max(initial=0)) + 1, 0.5)[alike]
-    pair = group(matched.part, matched.step)[0]
+    pair = group(matched.window, matched.step)[0]
     order, found = np.argsort(pair, kind="stable"), []
     for _, of_pair in runs(pair[order]):
         rows = order[of_pair]
-        number, row = int(matched.part[rows[0]]), int(matched.step[rows[0]])
-        part, unsure = parts[number], int(clocks.uncertainty[number])
-        step = None if row == NONE else part.trace.steps[row]
-        if unsure != NONE and view.selection.admits(step) and (step or not part.trace.steps):
+        number, row = int(matched.window[rows[0]]), int(matched.step[rows[0]])
+        window, unsure = windows[number], int(clocks.uncertainty[number])
+        step = None if row == NONE else window.steps[row]
+        if unsure != NONE and view.selection.admits(step) and (step or not window.steps):
             # Collectives overlap, so being late for several at once counts once.
             late = rows[start[rows] - usual[rows] > unsure]
-            began = part.trace.origin_ns - earliest - int(clocks.offset[number]) + (step.start if step else 0)
-            delay, time = union_ns(usual[late], start[late]), int(part.digest.columns["time"][row])
+            began = window.origin_ns - earliest - int(clocks.offset[number]) + (step.start if step else 0)
+            delay, time = union_ns(usual[late], start[late]), int(window.measure(StepParts).time[row])
             found.append(
                 Delay(
-                    part.rank,
+                    window.rank,
                     step and step.number,
                     delay,
                     unsure,
                     time,
                     began,
-                    part.digest.collectives.on_device,
+                    window.measure(Collectives).on_device,
                 )
             )
     return found
@@ -95,7 +98,7 @@ def stragglers(view: View, found: list[Delay], kinds: dict[int, int]) -> list[St
         by_rank.setdefault(delay.rank, []).append(delay)
         beginnings.setdefault((kinds[delay.rank], delay.step), []).append(delay.began_ns)
     usual = {key: median_low(times) for key, times in beginnings.items()}
-    hosts, blamed = {part.rank: part.trace.process.host for part in view.parts}, []
+    hosts, blamed = {window.rank: window.process.host for window in view.windows}, []
     for rank, steps in by_rank.items():
         unsure = 2 * max(step.uncertainty_ns for step in steps)  # Its own clock's, and its peers'.
         least = max(
@@ -124,22 +127,22 @@ def _causes(view: View, straggler: Straggler, peers: list[int]) -> list[Cause]:
     causes = []
     for metric in TIME_METRICS if peers else ():
         own, *theirs = (
-            _a_step(view, [at for at in view.recording.parts if at.rank == rank], metric)
+            _a_step(view, [at for at in view.recording.windows if at.rank == rank], metric)
             for rank in (straggler.rank, *peers)
         )
         for (op, line), time in own.items():
             excess = time - median_low(peer.get((op, line), 0) for peer in theirs)
             if excess > _LEAST_CAUSE * straggler.delay_ns:
-                where = None if line in owned.UNOWNED else line
+                where = None if line in UNOWNED else line
                 causes.append(Cause(metric, op, where, source_of(view, where), excess))
     return sorted(causes, key=lambda cause: (-cause.excess_ns, cause.op))[:_CAUSES]
 
 
-def _a_step(view: View, parts: list[Owned], metric: Metric) -> dict[tuple[str, ...], int]:
+def _a_step(view: View, windows: list[Window], metric: Metric) -> dict[tuple[str, ...], int]:
     """Time by operator and line, less that of collectives, which is waiting."""
-    count, works = sum(len(view.steps(part)) for part in parts), []
-    for part in parts:
-        work = view.work(part, metric)
-        is_waiting = np.isin(part.stacks.frame[work.stack], part.digest.collectives.frames)
-        works.append((part, work.take(~is_waiting & ((work.step != NONE) | (not count)))))
+    count, works = sum(len(view.steps(window)) for window in windows), []
+    for window in windows:
+        work = view.work(window, metric)
+        is_waiting = np.isin(window.stacks.frame[work.stack], window.measure(Collectives).frames)
+        works.append((window, work.take(~is_waiting & ((work.step != NONE) | (not count)))))
     return {owners: time // max(count, 1) for owners, (time, _) in grouped(works, ("op", "line")).items()}

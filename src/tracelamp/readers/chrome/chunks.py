@@ -1,35 +1,48 @@
 """One chunk of JSON to columns. This is where reading spends its time, and it runs in workers."""
 
-import json
 import struct
 import zlib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Raw
 
+from tracelamp.common.memo import memoized
 from tracelamp.model.arrays import NONE, Array, Interner
-from tracelamp.readers import costs, messages
-from tracelamp.readers.chrome import times
-from tracelamp.readers.chrome.events import DECODE_ERRORS, NO_TIME, XLA_ARGS, Event, Id, decode_events
-from tracelamp.readers.chrome.salvage import Salvaged, salvage
+from tracelamp.readers.chrome import arguments, times
+from tracelamp.readers.chrome.events import (
+    ALL_ARGS,
+    DECODE_ERRORS,
+    MEMORY_ARGS,
+    METADATA_ARGS,
+    NO_TIME,
+    SPAN_ARGS,
+    XLA_ARGS,
+    Event,
+    Id,
+    events_decoder,
+)
+from tracelamp.readers.chrome.salvage import salvage
+from tracelamp.readers.dialects import kineto
 
 SPAN_PHASES = frozenset("XBE")
-BACKWARD_FLOW = "fwdbwd"
-# For devices whose events have no correlation id. The flows of the others only repeat it.
-LAUNCH_FLOWS = frozenset({"async_npu", "cpu_to_cuda"})
 
 _KNOWN_PHASES = frozenset("XBEiICbneSTpFstfPNODMVvRc()=")
-_SPAN, _FLOW, _METADATA, _UNTYPED, _MEMORY, _IGNORED = range(6)
-_MEMORY_EVENT = "[memory]"
+# Events that hold time or values, and that we have no table for. An async span is counted at its beginning.
+_UNREAD_PHASES = {"b": "async span", "S": "async span", "C": "counter value", "P": "sample"}
+_SPAN, _FLOW, _METADATA, _UNTYPED, _MEMORY, _UNREAD, _IGNORED = range(7)
+
+_EventType = tuple[str, str, str, Id, Id]  # As a plain tuple, which is quicker to make and to pickle.
+_args_needed_so_far: set[str] = set()
 
 
-class Site(NamedTuple):
-    """What many events share. Classifying sites, not events, keeps Python out of the hot loop."""
+class EventType(NamedTuple):
+    """What many events share. Classifying these, not events, keeps Python out of the hot loop."""
 
     ph: str
     cat: str
@@ -49,14 +62,15 @@ class Label(NamedTuple):
 
 @dataclass
 class Chunk:
-    sites: list[tuple[str, str, str, Id, Id]]
-    texts: list[str]  # Shapes and call stacks.
+    event_types: list[_EventType]
+    texts: list[str]  # Shapes, call stacks, attributes and costs.
     spans: dict[str, Array]
     flows: dict[str, Array]
     memory: dict[str, Array]
     labels: list[Label]
     event_count: int
     unfinished: int = 0
+    unread: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
     dropped: int = 0
     rest: bytes = b""
@@ -68,40 +82,54 @@ def decode_chunk(data: bytes, is_first: bool, is_last: bool) -> Chunk:
 
     If it decodes whole, its end was a true boundary. So every chunk after a good one begins at one.
     """
-    found = _whole(data) or salvage(data, is_first=is_first, is_last=is_last)
-    chunk = _to_columns(found.events)
+    with suppress(*DECODE_ERRORS):
+        if data.endswith(b","):
+            return _whole(b"".join([b"[", memoryview(data)[:-1], b"]"]))
+    found = salvage(data, is_first=is_first, is_last=is_last)
+    chunk = _to_columns(found.events, *_event_types(found.events))
     chunk.dropped += found.dropped
     chunk.repairs, chunk.rest, chunk.list_ended = found.repairs, found.rest, found.list_ended
     return chunk
 
 
-def _whole(data: bytes) -> Salvaged | None:
-    try:
-        return (
-            Salvaged(decode_events(b"".join([b"[", memoryview(data)[:-1], b"]"])))
-            if data.endswith(b",")
-            else None
-        )
-    except DECODE_ERRORS:
-        return None
+def _whole(text: bytes) -> Chunk:
+    """Decodes the arguments that earlier chunks needed, and decodes again if this one needs more."""
+    guess = frozenset(_args_needed_so_far) or ALL_ARGS
+    events = events_decoder(guess)(text)
+    event_types, event_type = _event_types(events)
+    needed = frozenset(SPAN_ARGS).union(*{_args_needed(ph, cat, name) for ph, cat, name, _, _ in event_types})
+    _args_needed_so_far.update(needed)
+    return _to_columns(events if needed <= guess else events_decoder(needed)(text), event_types, event_type)
 
 
+def _event_types(events: list[Event]) -> tuple[list[_EventType], Array]:
+    distinct: Interner[_EventType] = Interner()
+    numbers = distinct.numbers((at.ph, at.cat, at.name, at.pid, at.tid) for at in events)
+    return list(distinct), numbers
+
+
+@memoized
+def _args_needed(ph: str, cat: str, name: str) -> frozenset[str]:
+    by_use = {_MEMORY: MEMORY_ARGS, _METADATA: METADATA_ARGS, _SPAN: () if cat else XLA_ARGS}
+    return arguments.fields_needed(cat, name).union(by_use.get(_use(ph, cat, name), ()))
+
+
+@memoized
 def _use(ph: str, cat: str, name: str) -> int:
-    if name == _MEMORY_EVENT and ph in ("i", "I"):
+    if name == kineto.MEMORY_EVENT and ph in ("i", "I"):
         return _MEMORY
     if ph in SPAN_PHASES:
         return _SPAN
-    if ph in ("s", "f") and (cat == BACKWARD_FLOW or cat in LAUNCH_FLOWS):
+    if ph in ("s", "f") and (cat == kineto.BACKWARD_FLOW or cat in kineto.LAUNCH_FLOWS):
         return _FLOW
     if ph not in _KNOWN_PHASES:
         return _UNTYPED
-    return _METADATA if ph == "M" else _IGNORED
+    return _METADATA if ph == "M" else _UNREAD if ph in _UNREAD_PHASES else _IGNORED
 
 
-def _to_columns(events: list[Event]) -> Chunk:
-    sites: Interner[tuple[str, str, str, Id, Id]] = Interner()
-    site = sites.numbers((at.ph, at.cat, at.name, at.pid, at.tid) for at in events)
-    use = np.array([_use(ph, cat, name) for ph, cat, name, *_ in sites], np.int8)[site]
+def _to_columns(events: list[Event], event_types: list[_EventType], event_type: Array) -> Chunk:
+    phases, categories, names = (list(map(itemgetter(at), event_types)) for at in range(3))
+    use = np.fromiter(map(_use, phases, categories, names), np.int8)[event_type]
 
     def used_as(wanted: int) -> list[Event]:
         return [events[row] for row in np.flatnonzero(use == wanted).tolist()]
@@ -109,79 +137,44 @@ def _to_columns(events: list[Event]) -> Chunk:
     timed = list(compress(events, (use == _SPAN).tobytes()))
     args = [event.args for event in timed]
     spans = {
-        "site": site[use == _SPAN],
+        "event_type": event_type[use == _SPAN],
         "start": times.from_texts([event.ts for event in timed]),
         "duration": times.from_floats(times.floats([event.dur for event in timed])),
         "correlation": _integers([known.correlation for known in args]),
         "sequence": _integers([known.sequence for known in args]).astype(np.int32),
-        "order": _integers([known.external_id or known.python_id for known in args]).astype(np.int32),
+        "begin_order": _integers([known.external_id or known.python_id for known in args]).astype(np.int32),
     }
     texts: Interner[str] = Interner()
     shapes = [known.dims or known.old_dims for known in args]
     if any(shapes):
         spans["shape"] = _shapes(shapes, texts)
-    for column, applies, describe in (
-        ("cost", costs.has_cost, _cost_key),
-        ("message", messages.describes_one, _message_key),
-    ):
-        chosen = np.array([applies(name) for _, _, name, *_ in sites], np.bool_)[spans["site"]]
-        if chosen.any() and (column != "cost" or "shape" in spans):
-            spans[column] = np.full(len(timed), texts[""], np.int32)
-            spans[column][chosen] = texts.numbers(
-                describe(timed[row]) for row in np.flatnonzero(chosen).tolist()
-            )
-    call_stacks = [known.call_stack for known in args]
-    if any(call_stacks):
-        spans["call_stack"] = texts.numbers(call_stacks)
-    if any(name.startswith("hip") for _, _, name, *_ in sites):  # Its launches name their kernels.
-        spans["launched"] = _kernel_names([known.kernel for known in args], texts)
-    if any(ph == "X" and not cat for ph, cat, *_ in sites):  # XLA's events have no category.
+    spans |= arguments.columns(categories, names, spans["event_type"], args, texts)
+    if any(map(attrgetter("call_stack"), args)):
+        spans["call_stack"] = texts.numbers(known.call_stack for known in args)
+    if ("X", "") in zip(phases, categories, strict=True):  # XLA's events have no category.
         described: Interner[tuple[Id, ...]] = Interner()
         numbers = described.numbers(map(attrgetter(*XLA_ARGS), args))
         spans["xla"] = texts.numbers("\0".join(map(str, stats)).rstrip("\0") for stats in described)[numbers]
+    unread = Counter(_UNREAD_PHASES[phases[at]] for at in event_type[use == _UNREAD].tolist())
     arrows = used_as(_FLOW)
     return Chunk(
-        sites=list(sites),
+        event_types=event_types,
         texts=list(texts),
         spans=spans,
         flows={
-            "site": site[use == _FLOW],
+            "event_type": event_type[use == _FLOW],
             "start": times.from_texts([event.ts for event in arrows]),
             "id": _integers([_flow_number(event.id) for event in arrows]),
         },
-        memory={"site": site[use == _MEMORY], **_memory(used_as(_MEMORY))},
+        memory={"event_type": event_type[use == _MEMORY], **_memory(used_as(_MEMORY))},
         labels=[
             Label(event.name, str(event.pid), str(event.tid), event.args.name or event.args.labels)
             for event in used_as(_METADATA)
         ],
         event_count=int((use != _UNTYPED).sum()),
         unfinished=[known.finished for known in args].count(False),
+        unread=unread,
         dropped=sum(event.ts != NO_TIME or event.dur is not None for event in used_as(_UNTYPED)),
-    )
-
-
-def _cost_key(event: Event) -> str:
-    args = event.args
-    written = (
-        bytes(raw).decode(errors="replace") for raw in (args.dims or args.old_dims, args.types, args.values)
-    )
-    return costs.torch_key(event.name, *written)
-
-
-def _message_key(event: Event) -> str:
-    args = event.args
-    stated = (
-        args.collective,
-        args.group,
-        args.group_ranks,
-        args.group_size,
-        args.number,
-        args.sent,
-        args.received,
-        args.dtype,
-    )
-    return messages.key(
-        event.name, *(bytes(raw).decode(errors="replace") for raw in (*stated, args.dims, args.types))
     )
 
 
@@ -211,13 +204,4 @@ def _shapes(shapes: list[Raw], texts: Interner[str]) -> Array:
     numbers = written.numbers(map(bytes, shapes))
     tidied = (b"".join(shape.split()).replace(b",", b", ").decode(errors="replace") for shape in written)
     column: Array = texts.numbers("" if shape in ("[]", "null") else shape for shape in tidied)[numbers]
-    return column
-
-
-def _kernel_names(names: list[Raw], texts: Interner[str]) -> Array:
-    written: Interner[bytes] = Interner()
-    numbers = written.numbers(map(bytes, names))
-    column: Array = texts.numbers(
-        json.loads(name.decode(errors="replace")) if name[:1] == b'"' else "" for name in written
-    )[numbers]
     return column

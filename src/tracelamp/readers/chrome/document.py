@@ -13,12 +13,12 @@ import msgspec
 from tracelamp.common import limits
 from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.common.findings import Finding, some_of
-from tracelamp.common.workers import Workers, cores
 from tracelamp.readers.chrome.chunks import Chunk, decode_chunk
 from tracelamp.readers.chrome.events import DECODE_ERRORS
-from tracelamp.readers.chrome.mend import BrokenError, IncompleteError, mend
+from tracelamp.readers.chrome.repair import BrokenError, IncompleteError, repair
 from tracelamp.readers.chrome.salvage import BOUNDARY
 from tracelamp.readers.streams import Stream
+from tracelamp.workers import Workers, cores
 
 CHUNK_BYTES = 2 << 20
 PARALLEL_FROM_BYTES = 32 << 20  # Below this, starting workers takes longer than they save.
@@ -26,7 +26,7 @@ PARALLEL_FROM_BYTES = 32 << 20  # Below this, starting workers takes longer than
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BOUNDARY_SEARCHED = 4096
 _MOST_WORKERS = 8
-_CHUNKS_AHEAD_PER_WORKER = 3
+_CHUNKS_AHEAD_PER_WORKER = 2
 
 _Piece = tuple[bytes, bool, bool]
 
@@ -94,7 +94,7 @@ class Document:
         ahead: deque[tuple[_Piece, Future[Chunk | None]]] = deque()
         with closing(Workers(count)) as workers:
             for piece in pieces:
-                ahead.append((piece, workers.submit(decode_chunk, *piece)))
+                ahead.append((piece, workers.submit(_decode_on_a_guess, *piece)))
                 while (
                     sum(len(waiting[0]) for waiting, _ in ahead)
                     > count * _CHUNKS_AHEAD_PER_WORKER * CHUNK_BYTES
@@ -128,10 +128,18 @@ class Document:
             except DECODE_ERRORS:
                 self._repairs["metadata"] = 1
             try:
-                self.metadata = msgspec.json.decode(mend(text, 0).json, type=dict[str, Any])
+                self.metadata = msgspec.json.decode(repair(text, 0).json, type=dict[str, Any])
                 return
             except (IncompleteError, BrokenError, *DECODE_ERRORS):
                 continue
+
+
+def _decode_on_a_guess(data: bytes, is_first: bool, is_last: bool) -> Chunk | None:
+    """None where the piece breaks a limit, which may only mean that it does not begin between events."""
+    try:
+        return decode_chunk(data, is_first, is_last)
+    except limits.LimitError:
+        return None
 
 
 def _pieces(blocks: Iterator[bytes]) -> Iterator[_Piece]:

@@ -1,14 +1,19 @@
 """The parts of a Chrome trace event that we read. msgspec skips the rest without building it."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Raw, field
 
+from tracelamp.readers.dialects import ARGUMENT_READERS
+
 Id = int | str
 
 
-class Args(msgspec.Struct, gc=False, frozen=True):
+class _FormatArgs(msgspec.Struct, gc=False, frozen=True):
     correlation: int = -1
     sequence: int = field(default=-1, name="Sequence number")
     external_id: int = field(default=0, name="External id")
@@ -17,20 +22,9 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     old_dims: Raw = field(default=Raw(), name="Input dims")
     call_stack: str = field(default="", name="Call stack")
     finished: bool = True
+    # A metadata event's.
     name: str = ""
     labels: str = ""
-    kernel: Raw = Raw()
-    types: Raw = field(default=Raw(), name="Input type")
-    values: Raw = field(default=Raw(), name="Concrete Inputs")
-    # A collective's.
-    collective: Raw = field(default=Raw(), name="Collective name")
-    group: Raw = field(default=Raw(), name="Process Group Name")
-    group_ranks: Raw = field(default=Raw(), name="Process Group Ranks")
-    group_size: Raw = field(default=Raw(), name="Group size")
-    number: Raw = field(default=Raw(), name="Seq")
-    sent: Raw = field(default=Raw(), name="In msg nelems")
-    received: Raw = field(default=Raw(), name="Out msg nelems")
-    dtype: Raw = Raw()
     # A memory event's.
     size: int = field(default=0, name="Bytes")
     address: int = field(default=-1, name="Addr")
@@ -49,7 +43,38 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     step_num: Id = ""
 
 
-XLA_ARGS = Args.__struct_fields__[Args.__struct_fields__.index("hlo_op") :]
+def _fields_between(first: str, last: str) -> tuple[str, ...]:
+    names = _FormatArgs.__struct_fields__
+    return names[names.index(first) : names.index(last) + 1]
+
+
+SPAN_ARGS = _fields_between("correlation", "finished")
+METADATA_ARGS = _fields_between("name", "labels")
+MEMORY_ARGS = _fields_between("size", "device_id")
+XLA_ARGS = _fields_between("hlo_op", "step_num")
+_FORMAT_FIELDS = dict(zip(_FormatArgs.__struct_encode_fields__, _FormatArgs.__struct_fields__, strict=True))
+_DIALECT_KEYS = dict.fromkeys(
+    key
+    for readers in ARGUMENT_READERS.values()
+    for reader in readers
+    for key in reader.keys
+    if key not in _FORMAT_FIELDS
+)
+_DIALECT_FIELDS = {key: f"dialect_{at}" for at, key in enumerate(_DIALECT_KEYS)}
+# By an argument's key in the file, its field in `Args`.
+FIELD_OF_KEY = _FORMAT_FIELDS | _DIALECT_FIELDS
+
+if TYPE_CHECKING:
+    Args = _FormatArgs
+else:
+    # What the dialects ask for stays undecoded: many events have the same, and it is decoded once for all of them.
+    Args = msgspec.defstruct(
+        "Args",
+        [(name, Raw, field(default=Raw(), name=key)) for key, name in _DIALECT_FIELDS.items()],
+        bases=(_FormatArgs,),
+        module=__name__,
+    )
+
 NO_ARGS = Args()
 NO_TIME = Raw(b"null")
 
@@ -67,7 +92,22 @@ class Event(msgspec.Struct, gc=False):
     args: Args = NO_ARGS
 
 
-decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
+ALL_ARGS = frozenset(Args.__struct_fields__)
+
+
+@functools.cache
+def events_decoder(fields: frozenset[str]) -> Callable[[bytes], list[Event]]:
+    """Its events' `args` have only those fields. Each one more costs time, even where the file lacks it."""
+    kept = [
+        (known.name, known.type, field(default=known.default, name=known.encode_name))
+        for known in msgspec.structs.fields(Args)
+        if known.name in fields
+    ]
+    args = msgspec.defstruct("Args", kept, gc=False, frozen=True)
+    event = msgspec.defstruct("Event", [("args", args, args())], bases=(Event,))
+    return msgspec.json.Decoder(GenericAlias(list, event), strict=False).decode
+
+
 _decode_event = msgspec.json.Decoder(Event, strict=False).decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 

@@ -8,33 +8,46 @@ import numpy as np
 from tracelamp.common.text import natural
 from tracelamp.model.arrays import NONE, Array, find
 from tracelamp.model.trace import Kind, Track
-from tracelamp.readers.chrome import dialects
+from tracelamp.readers import dialects
 from tracelamp.readers.chrome.chunks import SPAN_PHASES
 from tracelamp.readers.chrome.tables import Tables
+from tracelamp.readers.dialects import ascend, kineto, pytorch
+from tracelamp.readers.dialects.base import ChromeEvent
 
 
 @dataclass
 class Layout:
-    """Columns beside `Tables.sites`."""
+    """Columns beside `Tables.event_types`."""
 
     pids: list[str]
     kind: Array
     process: Array  # Indexes `pids`.
     tracks: list[Track | None]
+    is_unknown: (
+        Array  # A span on a device that no dialect knows, which may only repeat the device's real work.
+    )
 
 
 def lay_out(tables: Tables) -> Layout:
     labels = {(label.what, label.pid, label.tid): label.text for label in sorted(tables.labels)}
     of_process = {(what, pid): text for (what, pid, _), text in labels.items()}
-    places = [(str(site.pid), str(site.tid).removeprefix("stream ")) for site in tables.sites]
-    kinds = [
-        dialects.kind_of(
-            site, of_process.get(("process_name", pid), ""), of_process.get(("process_labels", pid), "")
-        )
-        if site.ph in SPAN_PHASES and site.ph != "E"
-        else None
-        for site, (pid, _) in zip(tables.sites, places, strict=True)
+    places = [
+        (str(event_type.pid), str(event_type.tid).removeprefix("stream "))
+        for event_type in tables.event_types
     ]
+    kinds: list[Kind | None] = [None] * len(places)
+    is_unknown = np.zeros(len(places), np.bool_)
+    for at, (event_type, (pid, _)) in enumerate(zip(tables.event_types, places, strict=True)):
+        if event_type.ph not in SPAN_PHASES or event_type.ph == "E":
+            continue
+        process_name, label = (of_process.get((what, pid), "") for what in ("process_name", "process_labels"))
+        stated = dialects.kind_of(ChromeEvent(event_type.cat.lower(), event_type.name, pid, process_name))
+        if stated is None and label.startswith(kineto.DEVICE_LABELS):
+            is_unknown[at] = True
+        elif stated is None or stated is Kind.OP:
+            kinds[at] = Kind.ANNOTATION if pytorch.is_annotation(event_type.name) else Kind.OP
+        elif isinstance(stated, Kind):
+            kinds[at] = stated
     kinds_in: dict[str, set[Kind]] = {}
     for (pid, _), kind in zip(places, kinds, strict=True):
         kinds_in.setdefault(pid, set()).update([] if kind is None else [kind])
@@ -60,7 +73,7 @@ def lay_out(tables: Tables) -> Layout:
         pid
         for pid, present in kinds_in.items()
         if present & {Kind.OP, Kind.PYTHON, Kind.RUNTIME}
-        and of_process.get(("process_name", pid)) != dialects.ASCEND_RUNTIME_PROCESS
+        and of_process.get(("process_name", pid)) != ascend.RUNTIME_PROCESS
     }
     pids = sorted(working or {pid for pid, _ in on_host}, key=natural) or [""]
     number_of_pid = {pid: number for number, pid in enumerate(pids)}
@@ -68,7 +81,7 @@ def lay_out(tables: Tables) -> Layout:
 
     process, tracks = np.full(len(places), NONE, np.int32), []
     for at, ((pid, tid), kind) in enumerate(zip(places, kinds, strict=True)):
-        # A flow's site has no kind, and belongs wherever spans with its pid and tid are.
+        # A flow has no kind, and belongs wherever spans with its pid and tid are.
         is_device = kind >= Kind.KERNEL if kind is not None else (pid, tid) not in on_host
         track = None
         if is_device and (kind is not None or (pid, tid) in on_device):
@@ -79,15 +92,19 @@ def lay_out(tables: Tables) -> Layout:
             track = Track(None, tid, name, python=kind is Kind.PYTHON)
         tracks.append(track)
     return Layout(
-        pids, np.array([NONE if kind is None else kind for kind in kinds], np.int8), process, tracks
+        pids,
+        np.array([NONE if kind is None else kind for kind in kinds], np.int8),
+        process,
+        tracks,
+        is_unknown,
     )
 
 
 def process_of_spans(tables: Tables, layout: Layout) -> Array:
     """Each span's process. Device events name none, so each goes to the process that launched it."""
-    site, start, correlation = (tables.spans[name] for name in ("site", "start", "correlation"))
-    process: Array = layout.process[site]
-    kind = layout.kind[site]
+    event_type, start, correlation = (tables.spans[name] for name in ("event_type", "start", "correlation"))
+    process: Array = layout.process[event_type]
+    kind = layout.kind[event_type]
     on_device = np.flatnonzero(kind >= Kind.KERNEL)
     # Correlation ids collide between processes; the launch shortly before the event is the true one.
     never = np.iinfo(np.int64).max
@@ -107,7 +124,7 @@ def process_of_spans(tables: Tables, layout: Layout) -> Array:
     devices = [track.device if track else None for track in layout.tracks]
     taken: Counter[int] = Counter()
     for device in sorted(set(filter(None, devices)), key=natural):
-        mine = np.array([known == device for known in devices], np.bool_)[site[on_device]]
+        mine = np.array([known == device for known in devices], np.bool_)[event_type[on_device]]
         certain = mine & (matches == 1)
         votes = np.bincount(
             best[certain if certain.any() else mine & (best >= 0)], minlength=len(layout.pids)

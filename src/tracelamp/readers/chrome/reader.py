@@ -1,4 +1,4 @@
-"""Reads a Chrome-style trace into one draft per process."""
+"""Reads a Chrome-style trace into one builder per process."""
 
 import re
 from dataclasses import replace
@@ -10,25 +10,23 @@ from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import NONE, Array, Interner, group
 from tracelamp.model.trace import MemoryEvents, Process
+from tracelamp.readers.builder import TraceBuilder, not_read
 from tracelamp.readers.chrome import flows, processes, times
 from tracelamp.readers.chrome.document import Document
 from tracelamp.readers.chrome.tables import join
-from tracelamp.readers.draft import Draft
+from tracelamp.readers.dialects import kineto
 from tracelamp.readers.streams import Stream
 
 _START = re.compile(rb"\s*(?:\{\s*(?:\"|\Z)|\[\s*(?:[{\]]|\Z)|\Z)")
-_CAP_REACHED = re.compile(r"Exceeded max\w* .*(buffer|events)|stopped early\? = [1-9]", re.IGNORECASE)
 _XLA_PLANE = re.compile(r"/host:CPU|/device:[A-Z]+:\d")
-_HOST_DEVICE_TYPES = (0, 2, 5)  # c10's CPU, MKLDNN and IDEEP.
 _MOST_BYTES = 2**44
-_LOG_KEYS = ("ERROR", "WARNING", "INFO")
 
 
 def recognises(head: bytes) -> bool:
     return bool((head.strip() or len(head) >= 1000) and _START.match(head))
 
 
-def read(stream: Stream) -> list[Draft]:
+def read(stream: Stream) -> list[TraceBuilder]:
     document = Document(stream)
     tables = join(document.chunks(), stream.name)
     if not tables.event_count and not document.metadata:
@@ -38,53 +36,63 @@ def read(stream: Stream) -> list[Draft]:
             "it is a JSON list with no trace events. Give the trace that the profiler exported."
         )
     if any(label.what == "process_name" and _XLA_PLANE.search(label.text) for label in tables.labels):
-        from tracelamp.readers.xla.from_json import to_draft
+        from tracelamp.readers.chrome.xla_json import to_builder
 
-        draft = to_draft(tables, stream)
-        draft.findings += [*document.findings, *tables.findings]
-        return [draft]
+        builder = to_builder(tables, stream)
+        builder.findings += [*document.findings, *tables.findings, *not_read(tables.unread)]
+        return [builder]
     tables.spans.pop("xla", None)
     layout = processes.lay_out(tables)
-    name_of_site = np.array(
+    name_of_type = np.array(
         [
-            tables.names[site.name] if kind != NONE else NONE
-            for site, kind in zip(tables.sites, layout.kind, strict=True)
+            tables.names[event_type.name] if kind != NONE else NONE
+            for event_type, kind in zip(tables.event_types, layout.kind, strict=True)
         ],
         np.int32,
     )
     several = len(layout.pids) > 1
     process_of_span = processes.process_of_spans(tables, layout) if several else 0
-    wanted = layout.kind[tables.spans["site"]] != NONE
-    drafts = []
+    wanted = layout.kind[tables.spans["event_type"]] != NONE
+    tables.unread["unknown device span"] += int(layout.is_unknown[tables.spans["event_type"]].sum())
+    builders = []
     for number, pid in enumerate(layout.pids):
-        draft = Draft(str(stream.path), Process(pid=pid), Interner(tables.names) if several else tables.names)
+        builder = TraceBuilder(
+            str(stream.path), Process(pid=pid), Interner(tables.names) if several else tables.names
+        )
         rows = wanted & (process_of_span == number)
         # With one process the columns are moved, not copied, to keep memory down.
-        draft.columns = {
+        builder.columns = {
             name: (tables.spans[name] if several else tables.spans.pop(name))[rows]
             for name in list(tables.spans)
         }
-        site = draft.columns.pop("site")
-        track_of_site = _number_tracks(draft, layout, site, number)
-        draft.columns.update(track=track_of_site[site], kind=layout.kind[site], name=name_of_site[site])
-        flows.apply(draft, tables.flows, tables.sites, track_of_site)
-        _add_memory(draft, tables.memory, layout, number)
-        _describe(draft, document.metadata, owns_rank=not several)
-        drafts.append(draft)
-    drafts[0].findings += [*document.findings, *tables.findings, *_collector_complaints(document.metadata)]
+        event_type = builder.columns.pop("event_type")
+        track_of_type = _number_tracks(builder, layout, event_type, number)
+        builder.columns.update(
+            track=track_of_type[event_type], kind=layout.kind[event_type], name=name_of_type[event_type]
+        )
+        flows.apply(builder, tables.flows, tables.event_types, track_of_type)
+        _add_memory(builder, tables.memory, layout, number)
+        _describe(builder, document.metadata, owns_rank=not several)
+        builders.append(builder)
+    builders[0].findings += [
+        *document.findings,
+        *tables.findings,
+        *not_read(tables.unread),
+        *_collector_complaints(document.metadata),
+    ]
     if several:  # The file's rank cannot be every process's. It is taken to be the busiest one's.
-        _describe(max(drafts, key=len), document.metadata, owns_rank=True)
-    return drafts
+        _describe(max(builders, key=len), document.metadata, owns_rank=True)
+    return builders
 
 
-def _number_tracks(draft: Draft, layout: processes.Layout, site: Array, process: int) -> Array:
-    for at in np.flatnonzero(np.bincount(site, minlength=1)).tolist():
+def _number_tracks(builder: TraceBuilder, layout: processes.Layout, event_type: Array, process: int) -> Array:
+    for at in np.flatnonzero(np.bincount(event_type, minlength=1)).tolist():
         track = layout.tracks[at]
         assert track is not None
-        draft.tracks[track]
+        builder.tracks[track]
     return np.array(
         [
-            draft.tracks.get(track, NONE)
+            builder.tracks.get(track, NONE)
             if track and (track.device is not None or owner == process)
             else NONE
             for track, owner in zip(layout.tracks, layout.process.tolist(), strict=True)
@@ -93,41 +101,45 @@ def _number_tracks(draft: Draft, layout: processes.Layout, site: Array, process:
     )
 
 
-def _add_memory(draft: Draft, events: dict[str, Array], layout: processes.Layout, process: int) -> None:
+def _add_memory(
+    builder: TraceBuilder, events: dict[str, Array], layout: processes.Layout, process: int
+) -> None:
     """A thread may allocate and have no span, as one that only frees does."""
     on_host = np.array([track is not None and track.device is None for track in layout.tracks], np.bool_)
     rows = np.flatnonzero(
-        (on_host & (layout.process == process))[events["site"]] & (events["start"] != times.MISSING)
+        (on_host & (layout.process == process))[events["event_type"]] & (events["start"] != times.MISSING)
     )
     if not len(rows):
         return
-    sites, site = np.unique(events["site"][rows], return_inverse=True)
+    event_types, event_type = np.unique(events["event_type"][rows], return_inverse=True)
     kind, number = events["device_type"][rows], events["device_id"][rows]
     device, samples = group(np.clip(kind, 0, 99), np.clip(number, -1, 2**16))
-    names = ("CPU" if kind[at] in _HOST_DEVICE_TYPES else f"device {number[at]}" for at in samples)
-    draft.memory = MemoryEvents(
-        track=draft.tracks.numbers(filter(None, (layout.tracks[at] for at in sites.tolist())))[site],
+    names = ("CPU" if kind[at] in kineto.HOST_DEVICE_TYPES else f"device {number[at]}" for at in samples)
+    builder.memory = MemoryEvents(
+        track=builder.tracks.numbers(filter(None, (layout.tracks[at] for at in event_types.tolist())))[
+            event_type
+        ],
         time=events["start"][rows],
         bytes=np.clip(events["size"][rows], -_MOST_BYTES, _MOST_BYTES),
         address=events["address"][rows],
-        device=draft.names.numbers(names)[device],
+        device=builder.names.numbers(names)[device],
         total=events["total"][rows],
     )
 
 
-def _describe(draft: Draft, metadata: dict[str, Any], owns_rank: bool) -> None:
+def _describe(builder: TraceBuilder, metadata: dict[str, Any], owns_rank: bool) -> None:
     """Only these keys are carried over: traces have been published with access tokens in their metadata."""
     distributed = metadata.get("distributedInfo")
     if owns_rank and isinstance(distributed, dict):
         rank, world_size = _count(distributed.get("rank")), _count(distributed.get("world_size"))
-        draft.process = replace(draft.process, rank=rank, world_size=world_size)
+        builder.process = replace(builder.process, rank=rank, world_size=world_size)
     host = metadata.get("host_name")
-    draft.process.host = host if isinstance(host, str) else ""
-    draft.epoch_ns = _count(metadata.get("baseTimeNanoseconds"), 2**62) or 0
+    builder.process.host = host if isinstance(host, str) else ""
+    builder.epoch_ns = _count(metadata.get("baseTimeNanoseconds"), 2**62) or 0
     devices = metadata.get("deviceProperties") or metadata.get("computeProperties")
     for at, device in enumerate(devices if isinstance(devices, list) else []):
         if isinstance(device, dict) and isinstance(device.get("name"), str):
-            draft.device_names[str(device.get("id", at))] = device["name"]
+            builder.device_names[str(device.get("id", at))] = device["name"]
 
 
 def _count(value: object, below: int = 2**31) -> int | None:
@@ -145,6 +157,6 @@ def _count(value: object, below: int = 2**31) -> int | None:
 
 def _collector_complaints(metadata: dict[str, Any]) -> list[Finding]:
     """Kineto copies its log into the trace. The lines themselves are not passed on."""
-    lines = [line for key in _LOG_KEYS if isinstance(metadata.get(key), list) for line in metadata[key]]
-    capped = any(_CAP_REACHED.search(str(line)[:1000]) for line in lines)
+    lines = [line for key in kineto.LOG_KEYS if isinstance(metadata.get(key), list) for line in metadata[key]]
+    capped = any(kineto.CAP_REACHED.search(str(line)[:1000]) for line in lines)
     return [Finding("event-cap", 1, "Kineto's log in the trace says so")] if capped else []

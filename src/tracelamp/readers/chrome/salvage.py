@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tracelamp.readers.chrome.events import DECODE_ERRORS, Event, decode_event
-from tracelamp.readers.chrome.mend import BrokenError, IncompleteError, mend
+from tracelamp.readers.chrome.repair import BrokenError, IncompleteError, repair
 
 # Probably between two events. It can also match inside one, which decoding then shows.
 BOUNDARY = re.compile(rb"\}\s*,(?=\s*\{)")
@@ -71,14 +71,14 @@ def _one_event(data: bytes, at: int, likely_end: int) -> tuple[Event, int, list[
     try:
         return decode_event(data[at:likely_end]), likely_end, []
     except DECODE_ERRORS:
-        mended = mend(data, at)
+        repaired = repair(data, at)
     try:
         # Faults in members that we skip do not count, since the fast path cannot see them.
-        return decode_event(data[at : mended.end]), mended.end, []
+        return decode_event(data[at : repaired.end]), repaired.end, []
     except DECODE_ERRORS:
         pass
     try:
-        return decode_event(mended.json), mended.end, mended.repairs
+        return decode_event(repaired.json), repaired.end, repaired.repairs
     except DECODE_ERRORS as error:
         raise BrokenError from error
 

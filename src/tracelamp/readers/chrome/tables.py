@@ -1,5 +1,6 @@
 """Joins decoded chunks into one set of columns, with begin and end events paired."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,17 +9,17 @@ import numpy as np
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import NONE, Array, Interner
 from tracelamp.readers.chrome import times
-from tracelamp.readers.chrome.chunks import Chunk, Label, Site
+from tracelamp.readers.chrome.chunks import Chunk, EventType, Label
 from tracelamp.readers.chrome.events import Id
 
-_TEXT_COLUMNS = ("shape", "call_stack", "xla", "launched", "cost", "message")
+_TEXT_COLUMNS = ("shape", "call_stack", "xla", "cost", "attributes")
 _CHUNKS_A_BATCH = 64
 _MOST_SEARCHED = 1000
 
 
 @dataclass
 class Tables:
-    sites: list[Site]
+    event_types: list[EventType]
     names: Interner[str]
     spans: dict[str, Array]
     flows: dict[str, Array]
@@ -26,26 +27,30 @@ class Tables:
     labels: list[Label]
     event_count: int
     findings: list[Finding]
+    unread: Counter[str]  # By what they are.
 
     def of_phase(self, ph: str, table: dict[str, Array]) -> Array:
-        chosen: Array = np.array([site.ph == ph for site in self.sites], np.bool_)[table["site"]]
+        chosen: Array = np.array([event_type.ph == ph for event_type in self.event_types], np.bool_)[
+            table["event_type"]
+        ]
         return chosen
 
 
 def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
-    sites: Interner[tuple[str, str, str, Id, Id]] = Interner()
+    event_types: Interner[tuple[str, str, str, Id, Id]] = Interner()
     names: Interner[str] = Interner()
     batches: list[dict[str, Array]] = []
     spans: list[dict[str, Array]] = []
     flows: list[dict[str, Array]] = []
     memory: list[dict[str, Array]] = []
     labels: list[Label] = []
+    unread: Counter[str] = Counter()
     event_count = unfinished = 0
     for chunk in chunks:
-        site_numbers = sites.numbers(chunk.sites)
+        type_numbers = event_types.numbers(chunk.event_types)
         text_numbers = np.array([names[text] if text else NONE for text in chunk.texts], np.int32)
         for table in (chunk.spans, chunk.flows, chunk.memory):
-            table["site"] = site_numbers[table["site"]]
+            table["event_type"] = type_numbers[table["event_type"]]
         for column in chunk.spans.keys() & _TEXT_COLUMNS:
             chunk.spans[column] = text_numbers[chunk.spans[column]]
         spans.append(chunk.spans)
@@ -55,10 +60,11 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
         flows.append(chunk.flows)
         memory.append(chunk.memory)
         labels += chunk.labels
+        unread += chunk.unread
         event_count += chunk.event_count
         unfinished += chunk.unfinished
     tables = Tables(
-        [Site(*site) for site in sites],
+        [EventType(*event_type) for event_type in event_types],
         names,
         _concatenated(batches + spans),
         _concatenated(flows),
@@ -66,6 +72,7 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
         labels,
         event_count,
         [],
+        unread,
     )
     unfinished += _settle_times(tables, file_name)
     if unfinished:
@@ -74,7 +81,7 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
 
 
 def _concatenated(parts: list[dict[str, Array]]) -> dict[str, Array]:
-    lengths = [len(part["site"]) for part in parts]
+    lengths = [len(part["event_type"]) for part in parts]
     return {
         name: np.concatenate(
             [
@@ -105,11 +112,13 @@ def _settle_times(tables: Tables, file_name: str) -> int:
 
 
 def _pair(tables: Tables, rows: Array, is_end: Array, complete: Array) -> int:
-    start, duration, site = (tables.spans[name] for name in ("start", "duration", "site"))
+    start, duration, event_type = (tables.spans[name] for name in ("start", "duration", "event_type"))
     if not len(rows):
         return 0
     threads: Interner[tuple[str, str]] = Interner()
-    thread = threads.numbers((str(known.pid), str(known.tid)) for known in tables.sites)[site[rows]]
+    thread = threads.numbers((str(known.pid), str(known.tid)) for known in tables.event_types)[
+        event_type[rows]
+    ]
     order = np.lexsort([start[rows], thread])
     rows, thread = rows[order], thread[order]
     last = max(int(start[rows].max()), int((start + duration)[complete].max(initial=times.MISSING)))
@@ -117,7 +126,7 @@ def _pair(tables: Tables, rows: Array, is_end: Array, complete: Array) -> int:
     early: list[str] = []  # Ends that came before their beginning, at the same instant.
     instant, unpaired = None, 0
     for row, on in zip(rows, thread, strict=True):
-        stack, name = open_rows.setdefault(on, []), tables.sites[site[row]].name
+        stack, name = open_rows.setdefault(on, []), tables.event_types[event_type[row]].name
         if instant != (on, start[row]):
             instant, unpaired, early = (on, start[row]), unpaired + len(early), []
         if not is_end[row]:

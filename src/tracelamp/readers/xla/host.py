@@ -9,17 +9,13 @@ from tracelamp.common.runfolder import CLOCK_MARK
 from tracelamp.model.arrays import NONE, Array, group, runs
 from tracelamp.model.nesting import nest
 from tracelamp.model.trace import Compilation, Kind, Step, Track
-from tracelamp.readers.draft import Draft
+from tracelamp.readers.builder import TraceBuilder
+from tracelamp.readers.dialects import xla
 from tracelamp.readers.xla.events import ABSENT
 from tracelamp.readers.xla.planes import EventKind, Plane
 from tracelamp.readers.xla.runs import Call
 
-_BOOKKEEPING = ("ThreadpoolListener::", "end: ", "MemoryAllocation", "MemoryDeallocation")
 _PYTHON = re.compile(r"\$(?:(\S+):(\d+) )?(.*)", re.DOTALL)
-_JIT_CALL = re.compile(r"PjitFunction\((.*)\)", re.DOTALL)
-_LAZY_CALL = "ScheduleSyncTensorsGraph"
-_COMPILES = ("backend_compile", "PjRtComputationClient::Compile")
-_EXECUTES = re.compile(r"Executable::Execute|Executable_Execute|tpu::System::Execute")
 
 
 @dataclass
@@ -30,10 +26,10 @@ class Host:
     last_execution: Call | None = None
 
 
-def read(plane: Plane, rows: Array, draft: Draft, host: Host) -> None:
+def read(plane: Plane, rows: Array, builder: TraceBuilder, host: Host) -> None:
     described = [_describe(kind) for kind in plane.kinds]
     kind_of, name_of = (
-        np.array([(kind, draft.names[name]) for kind, name in described], np.int32).reshape(-1, 2).T
+        np.array([(kind, builder.names[name]) for kind, name in described], np.int32).reshape(-1, 2).T
     )
     rows = rows[kind_of[plane.columns["kind"][rows]] != NONE]
     event, line, start, duration = (
@@ -43,14 +39,14 @@ def read(plane: Plane, rows: Array, draft: Draft, host: Host) -> None:
     kind = np.where(correlation != ABSENT, Kind.RUNTIME, kind_of[event])
     track, samples = group(line, (kind == Kind.PYTHON).astype(np.int8))
     threads = ((plane.lines[line[at]], bool(kind[at] == Kind.PYTHON)) for at in samples)
-    track = draft.tracks.numbers(
+    track = builder.tracks.numbers(
         Track(None, id_, name or f"thread {id_}", python) for (id_, name), python in threads
     )[track]
 
     is_step = step != ABSENT
     marks = (column[is_step].tolist() for column in (step, start, duration, track))
-    draft.steps += [Step(*mark) for mark in zip(*marks, strict=True)]
-    draft.add(
+    builder.steps += [Step(*mark) for mark in zip(*marks, strict=True)]
+    builder.add(
         track=track[~is_step],
         start=start[~is_step],
         duration=duration[~is_step],
@@ -59,36 +55,38 @@ def read(plane: Plane, rows: Array, draft: Draft, host: Host) -> None:
         correlation=np.where(correlation == ABSENT, NONE, correlation)[~is_step],
     )
     used = np.flatnonzero(np.bincount(event, minlength=1)).tolist()
-    executes = np.flatnonzero(np.isin(event, [at for at in used if _EXECUTES.search(plane.kinds[at].name)]))
+    executes = np.flatnonzero(
+        np.isin(event, [at for at in used if xla.EXECUTES.search(plane.kinds[at].name)])
+    )
     host.ran_programs |= bool(len(executes))
     telling = np.zeros(len(plane.kinds), np.bool_)
     telling[
-        [at for at in used if _is_call(plane.kinds[at].name) or plane.kinds[at].name.startswith(_COMPILES)]
+        [
+            at
+            for at in used
+            if xla.is_call(plane.kinds[at].name) or plane.kinds[at].name.startswith(xla.COMPILES)
+        ]
     ] = True
     chosen = np.flatnonzero(telling[event])
     chosen = chosen[np.lexsort([-duration[chosen], start[chosen], track[chosen]])]
     for number, of_track in runs(track[chosen]):
         on_track = chosen[of_track]
         names = [plane.kinds[at].name for at in event[on_track].tolist()]
-        _calls_and_compilations(number, names, start[on_track], duration[on_track], draft, host)
-    marks = track[name_of[event] == draft.names[CLOCK_MARK]]
+        _calls_and_compilations(number, names, start[on_track], duration[on_track], builder, host)
+    marks = track[name_of[event] == builder.names[CLOCK_MARK]]
     if len(marks) and len(own := executes[track[executes] == marks[0]]):
         calls_end = (start + duration)[chosen[track[chosen] == marks[0]]].max(initial=0)
         after = start[own][start[own] > calls_end]
         host.last_execution = Call("", int(marks[0]), int(after.min())) if len(after) else None
 
 
-def _is_call(name: str) -> bool:
-    return name == _LAZY_CALL or bool(_JIT_CALL.fullmatch(name))
-
-
 def _describe(event: EventKind) -> tuple[int, str]:
-    if event.name.startswith(_BOOKKEEPING):
+    if event.name.startswith(xla.BOOKKEEPING):
         return NONE, ""
     if python := _PYTHON.fullmatch(event.name):
         path, line, function = python.groups()
         return Kind.PYTHON, f"{path}({line}): {function}" if path else f"<built-in {function}>"
-    if _is_call(event.name):
+    if xla.is_call(event.name):
         return Kind.OP, event.name
     # TensorFlow's operations are `scope/name:Type`.
     is_op = event.display_name and event.name.endswith(f":{event.display_name}")
@@ -96,16 +94,16 @@ def _describe(event: EventKind) -> tuple[int, str]:
 
 
 def _calls_and_compilations(
-    track: int, names: list[str], start: Array, duration: Array, draft: Draft, host: Host
+    track: int, names: list[str], start: Array, duration: Array, builder: TraceBuilder, host: Host
 ) -> None:
     """Calls inside a call only trace it, and a compilation inside one is of its function."""
     tree = nest(start, start + duration)
     outer = tree.outermost(np.ones(len(names), np.bool_)).tolist()
     for row, name in enumerate(names):
-        function = _JIT_CALL.fullmatch(names[outer[row]])
-        if not _is_call(name):
-            if tree.parent[row] == NONE or _is_call(names[tree.parent[row]]):
-                draft.compilations.append(
+        function = xla.JIT_CALL.fullmatch(names[outer[row]])
+        if not xla.is_call(name):
+            if tree.parent[row] == NONE or xla.is_call(names[tree.parent[row]]):
+                builder.compilations.append(
                     Compilation(function[1] if function else "XLA graph", 1, int(duration[row]))
                 )
         elif outer[row] == row:

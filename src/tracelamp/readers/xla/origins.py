@@ -4,19 +4,14 @@ import re
 from dataclasses import dataclass, field
 
 from tracelamp.common import roles
-from tracelamp.model import owned
 from tracelamp.model.arrays import NONE
+from tracelamp.model.owners import NO_LINE
 from tracelamp.model.stacks import BACKWARD, INFERRED, Frame, StackBuilder
+from tracelamp.readers.dialects import xla
 from tracelamp.readers.xla.hlo import Origin, Place
 
 # A slash inside brackets, as in `jit(a/b)` or `einsum[…/…]`, does not end a part.
 _PARTS = re.compile(r"(?:\([^()]*(?:\([^()]*(?:\([^()]*\)[^()]*)*\)[^()]*)*\)|\[[^\[\]]*\]|[^/])+")
-_TRANSFORM = re.compile(r"(?:jvp|transpose|vmap|pmap|custom_[jv][vj]p\w*)\((.*)\)")
-_NOT_A_SCOPE = re.compile(
-    r"(?:p?jit|xla_\w+|shmap_body)\(.*\)|while|body|cond|branch_\d+_fun|checkpoint|remat2?|rematted_computation"
-    r"|closed_call|core_call|custom_[jv][vj]p_call\w*|shard_map|(?:aten|xla|prim)__\w+\.\d+|gradient_tape|gradients"
-)
-_BACKWARD = re.compile(r"transpose\(|(?:^|/)(?:gradient_tape|gradients)/|_backward\b")
 _SOURCE_LINE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")
 _PROGRAM_NUMBER = re.compile(r"\(\d+\)$")
 _MOST_OP_NAME = 4000
@@ -48,19 +43,22 @@ class Origins:
         scopes, op = split(origin.op_name)
         for count in range(len(scopes)):
             row = stacks.push(row, Frame("module", "/".join(scopes[: count + 1]), role="scope"))
-        is_backward = bool(_BACKWARD.search(origin.op_name))
+        is_backward = bool(xla.BACKWARD.search(origin.op_name))
         if is_backward:
             row = stacks.push(row, BACKWARD)
         if origin.inferred:
             row = stacks.push(row, INFERRED)
         if not op:
             return stacks.push(row, Frame("unowned", nameless))
-        return stacks.push(row, Frame("op", op, role="" if is_backward else _phase(origin)))
+        phase = "" if is_backward else xla.phase(origin.op_name, [place.path for place in origin.stack])
+        return stacks.push(row, Frame("op", op, role=phase))
 
     def line(self, origin: Origin) -> str:
         frames = [self._frame(place) for place in origin.stack]
-        best = max(reversed(frames), key=lambda frame: roles.LINE_WORTH.get(frame.role, 0), default=None)
-        return f"{best.path}:{best.line}" if best else owned.NO_LINE
+        if not frames:
+            return NO_LINE
+        owner = frames[roles.owning_index([frame.role for frame in frames])]
+        return f"{owner.path}:{owner.line}"
 
     def _frame(self, place: Place) -> Frame:
         if place not in self._frames:
@@ -79,15 +77,8 @@ def split(op_name: str) -> tuple[list[str], str]:
     *parts, last = _PARTS.findall(name) or [""]
     scopes = []
     for part in parts:
-        while wrapped := _TRANSFORM.fullmatch(part):
+        while wrapped := xla.TRANSFORM.fullmatch(part):
             part = wrapped[1]
-        if part and not _NOT_A_SCOPE.fullmatch(part):
+        if part and not xla.NOT_A_SCOPE.fullmatch(part):
             scopes.append(part)
     return scopes, op_type or last.partition("[")[0] or last
-
-
-def _phase(origin: Origin) -> str:
-    paths = [place.path for place in origin.stack]
-    if any("/optax/" in path or "/torch/optim/" in path for path in paths):
-        return "optimizer"
-    return "forward" if "jvp(" in origin.op_name or any("/torch/nn/" in path for path in paths) else ""

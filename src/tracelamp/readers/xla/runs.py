@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelamp.model.arrays import NONE, Array, group, none, runs, sum_by
-from tracelamp.model.trace import Kind, Step
-from tracelamp.readers.draft import Draft
+from tracelamp.model.trace import INFERRED_CORRELATIONS_FROM, Kind, Step
+from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.xla.events import ABSENT
 from tracelamp.readers.xla.thunks import Thunks
-
-_RUN_CORRELATIONS_FROM = 2**61
 
 
 @dataclass
@@ -34,12 +32,12 @@ class Call:
     start: int
 
 
-def find(thunks: Thunks, draft: Draft) -> list[Runs]:
+def find(thunks: Thunks, builder: TraceBuilder) -> list[Runs]:
     columns = thunks.columns
     if not columns:
         return []
-    devices = sorted({track.device or "" for track in draft.tracks})
-    device = np.array([devices.index(track.device or "") for track in draft.tracks])[columns["track"]]
+    devices = sorted({track.device or "" for track in builder.tracks})
+    device = np.array([devices.index(track.device or "") for track in builder.tracks])[columns["track"]]
     place = group(columns["program"], device)[0]
     order = np.lexsort([columns["start"], place])
     found = []
@@ -57,17 +55,17 @@ def find(thunks: Thunks, draft: Draft) -> list[Runs]:
     return found
 
 
-def _number_runs(run_id: Array, site: Array) -> Array:
+def _number_runs(run_id: Array, identity: Array) -> Array:
     if (run_id != ABSENT).all():
         _, firsts, inverse = np.unique(run_id, return_index=True, return_inverse=True)
         numbered: Array = np.argsort(np.argsort(firsts))[inverse]
         return numbered
     # With no ids: a run begins where a thunk that is outside any loop comes round again.
-    counts = np.bincount(site)
+    counts = np.bincount(identity)
     usual = np.bincount(counts[counts <= 2 * counts.min() + 1]).argmax()
-    outside_loops = np.flatnonzero(counts[site] <= usual + 1)
-    begins, seen = np.zeros(len(site), np.int32), set[int]()
-    for row, thunk in zip(outside_loops.tolist(), site[outside_loops].tolist(), strict=True):
+    outside_loops = np.flatnonzero(counts[identity] <= usual + 1)
+    begins, seen = np.zeros(len(identity), np.int32), set[int]()
+    for row, thunk in zip(outside_loops.tolist(), identity[outside_loops].tolist(), strict=True):
         if thunk in seen:
             begins[row] = 1
             seen.clear()
@@ -76,19 +74,19 @@ def _number_runs(run_id: Array, site: Array) -> Array:
 
 
 def link_to_calls(
-    found: list[Runs], calls: list[Call], last: Call | None, thunks: Thunks, draft: Draft
+    found: list[Runs], calls: list[Call], last: Call | None, thunks: Thunks, builder: TraceBuilder
 ) -> None:
     """Dispatch is asynchronous and nothing names a run's call, but both happen in the same order."""
     by_function: dict[str, list[Call]] = {}
     for call in sorted(calls, key=lambda call: call.start):
         by_function.setdefault(call.program, []).append(call)
     queues: dict[tuple[str, str | None], list[Runs]] = {}
-    tracks = list(draft.tracks)
+    tracks = list(builder.tracks)
     for program in found:
         name = program.program.rpartition("(")[0] or program.program
         device = tracks[thunks.columns["track"][program.rows[0]]].device
         queues.setdefault((name if name in by_function else "", device), []).append(program)
-    correlation, first_number = thunks.columns["correlation"], _RUN_CORRELATIONS_FROM
+    correlation, first_number = thunks.columns["correlation"], INFERRED_CORRELATIONS_FROM
     for (name, _), programs in queues.items():
         made = by_function.get(name, [])
         starts = np.concatenate([program.start for program in programs])
@@ -101,12 +99,12 @@ def link_to_calls(
             linked = (call >= 0) & (correlation[program.rows] == NONE)  # A GPU's kernels have real launches.
             correlation[program.rows[linked]] = first_number + call[linked].astype(np.int64)
             first_run += len(program.start)
-        draft.add(
+        builder.add(
             track=[call.track for call in made],
             start=[call.start for call in made],
             duration=0,
             kind=Kind.RUNTIME,
-            name=draft.names["dispatch"],
+            name=builder.names["dispatch"],
             correlation=first_number + np.arange(len(made)),
         )
         first_number += len(made)

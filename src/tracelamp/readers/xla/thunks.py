@@ -9,11 +9,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tracelamp.common.findings import Finding, some_of
-from tracelamp.model import owned
 from tracelamp.model.arrays import NONE, Array, Interner, group
+from tracelamp.model.owners import COMPILER_INSERTED, NO_METADATA
 from tracelamp.model.trace import FusedOp, Kind, Track
-from tracelamp.readers import costs
-from tracelamp.readers.draft import Draft
+from tracelamp.readers import encoded
+from tracelamp.readers.builder import TraceBuilder
+from tracelamp.readers.dialects import rocm, xla
 from tracelamp.readers.xla import origins
 from tracelamp.readers.xla.events import ABSENT
 from tracelamp.readers.xla.hlo import CONTAINERS, Origin, Program
@@ -23,8 +24,8 @@ _HLO_TEXT = re.compile(r"%?([^\s=]+) = ")
 _ANNOTATED = re.compile(r"\b(hlo_op|hlo_module|program_id)=([^,#]+)")
 _MODULE_ID = re.compile(r"(.*)\((\d+)\)")
 _NUMBERED = re.compile(r"[._]\d+$")
-_COPY, _FILL = re.compile(r"Memcpy|Copy[A-Z]\w+To|__amd_rocclr_copy"), re.compile(r"Memset|__amd_rocclr_fill")
 _DESCRIBING = ("hlo_op", "hlo_module", "tf_op", "name", "annotation")
+_DETAILS = ("kernel_details", "memcpy_details", "memset_details")
 
 
 class _Thunk(NamedTuple):
@@ -40,7 +41,7 @@ class Thunks:
     """Columns for all device work, with what is needed to tell the runs of its programs apart."""
 
     programs: list[str]
-    columns: dict[str, Array]  # A draft's, and also program and run_id.
+    columns: dict[str, Array]  # A builder's, and also program and run_id.
 
 
 def is_device(plane: Plane) -> bool:
@@ -54,8 +55,8 @@ def cpu_thunks(space: Space, plane: Plane) -> Array:
     return chosen
 
 
-def read(space: Space, draft: Draft, working_folder: str) -> Thunks:
-    reader = _Reader(space, draft, working_folder)
+def read(space: Space, builder: TraceBuilder, working_folder: str) -> Thunks:
+    reader = _Reader(space, builder, working_folder)
     parts = [reader.columns(plane, rows) for plane, rows in _work(space) if len(rows)]
     reader.note_findings()
     names = parts[0] if parts else ()
@@ -76,10 +77,10 @@ def _work(space: Space) -> Iterator[tuple[Plane, Array]]:
 
 
 class _Reader:
-    def __init__(self, space: Space, draft: Draft, working_folder: str) -> None:
+    def __init__(self, space: Space, builder: TraceBuilder, working_folder: str) -> None:
         self.programs: Interner[str] = Interner()
-        self._draft, self._texts = draft, list(space.texts)
-        self._origins = origins.Origins(draft.stacks, working_folder)
+        self._builder, self._texts = builder, list(space.texts)
+        self._origins = origins.Origins(builder.stacks, working_folder)
         self._stored = {
             kind.name: stored
             for plane in space.planes
@@ -99,7 +100,7 @@ class _Reader:
             plane.columns["kind"][rows],
             *(plane.stat(name)[rows] for name in (*_DESCRIBING, "program_id")),
         ]
-        site, samples = group(*(np.unique(column, return_inverse=True)[1] for column in described))
+        distinct, samples = group(*(np.unique(column, return_inverse=True)[1] for column in described))
         thunks = []
         for kind, *texts, program_id in zip(*(column[samples].tolist() for column in described), strict=True):
             stats = {
@@ -109,7 +110,7 @@ class _Reader:
             }
             ids = {} if program_id == ABSENT else {"program_id": program_id}
             thunks.append(self._thunk(plane.kinds[kind], {**plane.kinds[kind].stats, **stats, **ids}))
-        name, kind, stack, program, cost = np.array(thunks, np.int32)[site].T
+        name, kind, stack, program, cost = np.array(thunks, np.int32)[distinct].T
 
         line, ordinal = plane.columns["line"][rows], np.maximum(plane.stat("device_ordinal")[rows], 0)
         track, samples = group(line, np.minimum(ordinal, 2**20))
@@ -122,17 +123,31 @@ class _Reader:
         ]
         correlation = plane.stat("correlation_id")[rows]
         return {
-            "track": self._draft.tracks.numbers(tracks)[track],
+            "track": self._builder.tracks.numbers(tracks)[track],
             "start": plane.columns["start"][rows],
             "duration": plane.columns["duration"][rows],
             "kind": kind,
             "name": name,
             "stack": stack,
             "cost": cost,
+            "attributes": self._attributes(plane, rows),
             "correlation": np.where(correlation == ABSENT, NONE, correlation),
             "program": program,
             "run_id": plane.stat("run_id")[rows],
         }
+
+    def _attributes(self, plane: Plane, rows: Array) -> Array:
+        details, which = np.unique(
+            np.max([plane.stat(name)[rows] for name in _DETAILS], 0), return_inverse=True
+        )
+        texts = (
+            encoded.encode(xla.launch_facts(self._texts[at])) if 0 <= at < len(self._texts) else ""
+            for at in details.tolist()
+        )
+        column: Array = np.array([self._builder.names[text] if text else NONE for text in texts], np.int32)[
+            which
+        ]
+        return column
 
     def _thunk(self, event: EventKind, stats: dict[str, object]) -> _Thunk:
         stats = {**dict(_ANNOTATED.findall(str(stats.get("annotation", "")))), **stats}
@@ -142,7 +157,7 @@ class _Reader:
         if instruction == name and (
             known.is_container(name) if known else _NUMBERED.sub("", name) in CONTAINERS
         ):
-            return _Thunk(self._draft.names[name], Kind.DEVICE_MARK, NONE, self.programs[module])
+            return _Thunk(self._builder.names[name], Kind.DEVICE_MARK, NONE, self.programs[module])
 
         origin = known.origin(instruction) if known else Origin("", ())
         if not origin.stack:
@@ -154,11 +169,13 @@ class _Reader:
         if known:
             self._list_contents(name, module, known.contents(instruction))
 
-        kind = Kind.MEMCPY if _COPY.match(name) else Kind.MEMSET if _FILL.match(name) else Kind.KERNEL
         op, category = origins.split(origin.op_name)[1] or name, str(stats.get("hlo_category", ""))
-        key = costs.xla_key(op, category, stats.get("flops"), stats.get("bytes_accessed"))
-        number, cost = self.programs[module] if instruction else NONE, self._draft.names[key] if key else NONE
-        return _Thunk(self._draft.names[name], kind, stack, number, cost)
+        key = encoded.encode(xla.cost(op, category, stats.get("flops"), stats.get("bytes_accessed")))
+        number, cost = (
+            self.programs[module] if instruction else NONE,
+            self._builder.names[key] if key else NONE,
+        )
+        return _Thunk(self._builder.names[name], xla.thunk_kind(name), stack, number, cost)
 
     def _identify(self, event: EventKind, stats: dict[str, object]) -> tuple[str, str, str]:
         """Its name, its program's key and its instruction. The last two are empty where nothing says."""
@@ -177,19 +194,19 @@ class _Reader:
 
     def _fusions_named(self, kernel: str, module: str) -> list[str]:
         """A kernel is named for its fusion, with a dot turned into an underscore."""
-        plain = kernel.removesuffix(".kd")
+        plain = kernel.removesuffix(rocm.KERNEL_SUFFIX)
         guesses = dict.fromkeys([plain, re.sub(r"_(\d+)$", r".\1", plain)])
         return [guess for guess in guesses if guess in (self._program(module) or ())]
 
     def _stack(self, module: str, program: Program | None, origin: Origin) -> int:
         if program and program.only_copies and self._origins.working_folder:
             return NONE  # In our own windows, the call that ran a bare copy has a line.
-        nameless = owned.COMPILER_INSERTED if not program or program.has_metadata else owned.NO_METADATA
+        nameless = COMPILER_INSERTED if not program or program.has_metadata else NO_METADATA
         return self._origins.stack(module, origin, nameless)
 
     def _list_contents(self, fusion: str, module: str, parts: list[Origin]) -> None:
         program = origins.program_name(module)
-        self._draft.fused_ops += [
+        self._builder.fused_ops += [
             FusedOp(program, fusion, origins.split(part.op_name)[1], self._origins.line(part))
             for part in parts
         ]
@@ -210,9 +227,9 @@ class _Reader:
         return self._parsed[module]
 
     def note_findings(self) -> None:
-        self._draft.fused_ops = list(dict.fromkeys(self._draft.fused_ops))
+        self._builder.fused_ops = list(dict.fromkeys(self._builder.fused_ops))
         if not all(self._without_lines.values()):
-            self._draft.lines = "exact"
+            self._builder.lines = "exact"
         # A program that only copies its argument has nothing to say where it came from.
         trivial = {module for module, known in self._parsed.items() if known and known.only_copies}
         bare = [
@@ -221,9 +238,9 @@ class _Reader:
             if lacks and at not in trivial
         ]
         if bare:
-            self._draft.findings.append(Finding("no-hlo-metadata", len(bare), some_of(filter(None, bare))))
+            self._builder.findings.append(Finding("no-hlo-metadata", len(bare), some_of(filter(None, bare))))
         if self._hidden:
-            self._draft.findings.append(Finding("command-buffers", self._hidden))
+            self._builder.findings.append(Finding("command-buffers", self._hidden))
 
 
 def _stated_origin(stats: dict[str, object]) -> Origin:

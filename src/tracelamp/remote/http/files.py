@@ -51,8 +51,8 @@ def bring(paths: list[Path], folder: Path, *, move: bool) -> list[Path]:
 
 def stage_counts(paths: list[Path], min_batch: int) -> Counter[str | None]:
     """The steps of the first rank in these files."""
-    parts = load(paths).parts
-    steps = [step for part in parts if part.rank == parts[0].rank for step in part.trace.steps]
+    windows = load(paths).windows
+    steps = [step for window in windows if window.rank == windows[0].rank for step in window.steps]
     return Counter(
         at.stage for at in steps if at.stage == "prefill" or (at.batch_size or min_batch) >= min_batch
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tracelamp.analysis import listing
-from tracelamp.analysis.facets import Facets, facets
+from tracelamp.analysis.flame_samples import FlameSamples, flame_samples
 from tracelamp.analysis.rates import GivenPeak
 from tracelamp.analysis.report import Report, report
 from tracelamp.analysis.timeline import StepTimeline, timelines
@@ -13,8 +13,8 @@ from tracelamp.analysis.view import View
 from tracelamp.common.findings import some_of
 from tracelamp.common.text import plural, printable
 from tracelamp.model.arrays import Interner
-from tracelamp.model.owned import METRICS, Metric
 from tracelamp.model.stacks import Frame
+from tracelamp.model.work import METRICS, Metric
 from tracelamp.render import wording
 from tracelamp.render.names import box_label, fitted, frame_label, short_kernel
 from tracelamp.render.ranks import why_late
@@ -57,11 +57,11 @@ class _Texts:
 
 def page_data(view: View, peak: GivenPeak | None) -> dict[str, Any]:
     summary, texts, left_out = report(view, peak=peak), _Texts(), list[str]()
-    present = [metric for metric in METRICS if any(len(view.work(part, metric)) for part in view.parts)]
+    present = [metric for metric in METRICS if any(len(view.work(window, metric)) for window in view.windows)]
     metrics: list[Metric] = sorted(present, key=lambda metric: metric != summary.metric)
     tables = [table for metric in metrics for table in listing.tables(view, metric, _MOST_ROWS)]
     files, lines_left_out = listing.source(view, metrics, _MOST_LINES)
-    tree, steps = facets(view, metrics, _MOST_NODES), timelines(view)
+    tree, steps = flame_samples(view, metrics, _MOST_NODES), timelines(view)
     for count, what in (
         (tree.nodes_left_out, "of the narrowest boxes of the flame graph, whose time is in their callers"),
         (sum(step.left_out for step in steps), "short or deep spans of the timelines"),
@@ -108,7 +108,7 @@ def page_data(view: View, peak: GivenPeak | None) -> dict[str, Any]:
 
 
 def _summary(view: View, summary: Report) -> dict[str, Any]:
-    sources = (Path(part.trace.source) for part in view.parts)
+    sources = (Path(window.source) for window in view.windows)
     names = (path.parent.parent.name if path.name.startswith("window-") else path.name for path in sources)
     slowest = max(summary.ranks, key=lambda rank: sum(step.duration_ns for step in rank.steps), default=None)
     together = summary.cluster
@@ -144,7 +144,7 @@ def _summary(view: View, summary: Report) -> dict[str, Any]:
     }
 
 
-def _flame(tree: Facets, metrics: list[Metric], texts: _Texts) -> dict[str, Any]:
+def _flame(tree: FlameSamples, metrics: list[Metric], texts: _Texts) -> dict[str, Any]:
     nodes = zip(tree.parents, tree.frames, tree.lines, strict=True)
     return {
         "nodes": [[parent, *texts.frame(frame), texts(line)] for parent, frame, line in nodes],

@@ -1,0 +1,24 @@
+"""The rules. Each returns what it found, or None. docs/report.md gives their thresholds."""
+
+from collections.abc import Callable
+
+from tracelamp.analysis.advice.found import Found
+from tracelamp.analysis.advice.job import Job
+from tracelamp.analysis.advice.rules import compiling, host, matmuls, memory, transfers
+
+RULES: dict[str, Callable[[Job], Found | None]] = {
+    rule.__name__.replace("_", "-"): rule
+    for rule in (
+        host.input_bound,
+        host.host_sync,
+        host.launch_bound,
+        transfers.pageable_copy,
+        transfers.exposed_communication,
+        compiling.recompile,
+        host.unfused_optimizer,
+        matmuls.fp32_matmul,
+        matmuls.emulated_matmul,
+        matmuls.uncached_decode,
+        memory.memory_growth,
+    )
+}

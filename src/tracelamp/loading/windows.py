@@ -1,0 +1,34 @@
+"""What loading gives: every window's summary, and a way back to its spans."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from tracelamp.common.findings import Finding
+from tracelamp.model.attributed import Attributed
+from tracelamp.model.history import History
+from tracelamp.model.summary import Summary
+from tracelamp.model.trace import Compilation
+
+
+@dataclass(kw_only=True)
+class Window(Summary):
+    """One process's trace over one profiler window."""
+
+    read_spans: Callable[[], Attributed]
+
+    def open(self) -> Attributed:
+        """Every span, with its owners. Where there are many windows this reads the file, or its cache, again."""
+        attributed = self.read_spans()
+        # Its path, its rank and the numbers of its steps were settled only once all files had been read.
+        return replace(attributed, trace=replace(attributed.trace, **self.header_fields()))
+
+
+@dataclass
+class Recording:
+    """Everything that was read, in order of rank and window."""
+
+    windows: list[Window]
+    findings: list[Finding]  # Those that belong to no one trace.
+    # By rank, over the whole job, where our recorder counted them. They replace those in its windows.
+    compilations: dict[int, list[Compilation]] = field(default_factory=dict)
+    histories: list[History] = field(default_factory=list)

@@ -1,0 +1,125 @@
+"""What a trace's host and devices were doing at each moment. Every measure is made from this."""
+
+from functools import cached_property
+
+import numpy as np
+
+from tracelamp.model.arrays import NONE, Array, Interner, pick
+from tracelamp.model.attributed import Attributed
+from tracelamp.model.intervals import Intervals
+from tracelamp.model.meanings import Meaning
+from tracelamp.model.trace import Kind, host_paused, is_device_work, is_runtime_call, paused
+from tracelamp.model.work import Work
+
+# An operator that is this quick, with the profiler's cost in it, spent its time on dispatch.
+TINY_OP_NS = 30_000
+
+
+class Activity:
+    def __init__(self, attributed: Attributed) -> None:
+        self.attributed, trace = attributed, attributed.trace
+        self.kind, self.start = trace.spans.kind, trace.spans.start
+        self.work = np.flatnonzero(is_device_work(self.kind))
+        # Steps, and then the whole trace.
+        edges = [(step.start, step.start + step.duration) for step in trace.steps]
+        self.step_start, self.step_end = np.array([*edges, self._extent()], np.int64).T
+        device_pauses, self.unseen = paused(trace.pauses, "device"), host_paused(trace.pauses)
+        if len(self.work):
+            self.unseen &= device_pauses
+        self.device_paused = device_pauses - self.unseen
+
+    def end(self, rows: Array) -> Array:
+        ends: Array = self.start[rows] + self.attributed.trace.spans.duration[rows]
+        return ends
+
+    def means(self, meaning: Meaning, rows: Array) -> Array:
+        """Beside those rows: whether each has that meaning."""
+        trace = self.attributed.trace
+        found: Array = meaning.among(trace.meanings)[trace.spans.name[rows]]
+        return found
+
+    def meaning(self, meaning: Meaning) -> Array:
+        """The rows that have it."""
+        trace = self.attributed.trace
+        names = meaning.among(trace.meanings)
+        return np.flatnonzero(names[trace.spans.name]) if names.any() else np.empty(0, np.int64)
+
+    def cover(self, rows: Array) -> Intervals:
+        return Intervals.of(self.start[rows], self.end(rows))
+
+    def by_step(self, cover: Intervals) -> Array:
+        return (cover - self.unseen).within(self.step_start, self.step_end)
+
+    def charged(self, rows: Array, time: Array) -> Work:
+        """That time, charged to the owners of those spans."""
+        spans = self.attributed
+        return Work(
+            spans.stack[rows], np.zeros(len(rows), np.int8), spans.step[rows], time, np.ones_like(rows)
+        ).summed()
+
+    def in_phase(self, rows: Array, phase: str) -> Array:
+        found: Array = pick(self.attributed.owners.are("phase", phase), self.attributed.stack[rows], False)
+        return found
+
+    @cached_property
+    def devices(self) -> list[Array]:
+        """The rows of each device's work."""
+        names: Interner[str | None] = Interner()
+        trace = self.attributed.trace
+        device = names.numbers(track.device for track in trace.tracks)[trace.spans.track[self.work]]
+        return [
+            self.work[device == number]
+            for number in np.flatnonzero(np.bincount(device, minlength=1)).tolist()
+        ]
+
+    @cached_property
+    def busy(self) -> list[Intervals]:
+        return [self.cover(rows) for rows in self.devices]
+
+    @cached_property
+    def outer_ops(self) -> Array:
+        """Operators inside no other, by track and time."""
+        ops = np.flatnonzero(self.kind == Kind.OP)
+        shift = self.attributed.trace.spans.track[ops].astype(np.int64) * (int(self.step_end[-1]) + 1)
+        reached = np.maximum.accumulate(self.end(ops) + shift)
+        outer: Array = ops[np.append(True, self.start[ops[1:]] + shift[1:] >= reached[:-1])[: len(ops)]]
+        return outer
+
+    @cached_property
+    def loading(self) -> Intervals:
+        rows = np.flatnonzero(self.kind == Kind.ANNOTATION)
+        rows = rows[self.in_phase(rows, "data")]
+        # A prefetching thread that waits for its loader keeps nobody waiting.
+        trace = self.attributed.trace
+        stepping = [step.track for step in trace.steps if trace.tracks[step.track].device is None]
+        return self.cover(rows[np.isin(trace.spans.track[rows], stepping)] if stepping else rows)
+
+    @cached_property
+    def compiling(self) -> Intervals:
+        cover = self.cover(self.meaning(Meaning.COMPILE))
+        stacks = self.attributed.trace.python_stacks
+        inside = stacks.nearest(stacks.ending_in(lambda frame: frame.role == "compile")) != NONE
+        for timeline in self.attributed.trace.timelines.values() if inside.any() else ():
+            during = pick(inside, timeline.stack[:-1], False)
+            cover |= Intervals.of(timeline.time[:-1][during], timeline.time[1:][during])
+        return cover
+
+    @cached_property
+    def syncs(self) -> Array:
+        """A copy to pageable memory returns only when it is done, whatever its name says."""
+        copies = self.work[self.means(Meaning.PAGEABLE, self.work) & self.means(Meaning.TO_HOST, self.work)]
+        launches, calls = self.attributed.parent[copies], self.meaning(Meaning.SYNC)
+        calls = calls[self.kind[calls] == Kind.RUNTIME]
+        rows = np.union1d(calls, launches[launches != NONE])
+        return rows[np.argsort(self.start[rows], kind="stable")]
+
+    @cached_property
+    def launching(self) -> Intervals:
+        calls = np.flatnonzero(is_runtime_call(self.kind) & (self.attributed.parent == NONE))
+        return self.cover(np.append(self.outer_ops, calls))
+
+    def _extent(self) -> tuple[int, int]:
+        trace = self.attributed.trace
+        ends = [int(line.time[-1]) for line in trace.timelines.values() if len(line.time)]
+        ends += [step.start + step.duration for step in trace.steps]
+        return 0, max([int((trace.spans.start + trace.spans.duration).max(initial=0)), *ends])

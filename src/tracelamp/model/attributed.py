@@ -1,0 +1,26 @@
+"""A trace after attribution: every span with its owners and its causes."""
+
+from dataclasses import dataclass
+
+from tracelamp.model.arrays import Array
+from tracelamp.model.edges import Edges
+from tracelamp.model.owners import Owners
+from tracelamp.model.stacks import Stacks
+from tracelamp.model.trace import Trace
+from tracelamp.model.work import Metric, Work
+
+
+@dataclass
+class Attributed:
+    trace: Trace
+    # Columns beside `trace.spans`.
+    parent: Array  # The span around it. For device work, the call that launched it.
+    stack: Array  # A row of `stacks`.
+    step: Array  # A row of `trace.steps`.
+    shape: Array  # Of the innermost operator around it, or around its launch.
+
+    edges: Edges
+    stacks: Stacks
+    owners: Owners
+    work: dict[Metric, Work]
+    memory_owners: Work  # A row for each of the trace's memory events.

@@ -1,0 +1,48 @@
+"""Time summed by owner. Tables, flame graphs and exports are all group-bys on `Work`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tracelamp.model.arrays import Array, group, none, sum_by
+
+Metric = Literal["device", "host", "memory"]
+TIME_METRICS: tuple[Metric, ...] = ("device", "host")
+METRICS: tuple[Metric, ...] = (*TIME_METRICS, "memory")
+
+
+@dataclass
+class Work:
+    """One metric's time, summed by (stack, shape, step). Every nanosecond is in exactly one row.
+
+    For the memory metric, `time` is bytes.
+    """
+
+    stack: Array
+    shape: Array
+    step: Array  # A row of `Trace.steps`.
+    time: Array
+    count: Array
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @classmethod
+    def joined(cls, tables: "list[Work]") -> "Work":
+        columns = (
+            np.concatenate([none(0), *(getattr(table, name) for table in tables)])
+            for name in cls.__dataclass_fields__
+        )
+        return cls(*columns).summed()
+
+    def summed(self) -> "Work":
+        groups, samples = group(self.stack, self.shape, self.step)
+        summed = self.take(samples)
+        summed.time, summed.count = (
+            sum_by(groups, column, len(samples)) for column in (self.time, self.count)
+        )
+        return summed.take((summed.time != 0) | (summed.count > 0))
+
+    def take(self, rows: Array) -> "Work":
+        return Work(self.stack[rows], self.shape[rows], self.step[rows], self.time[rows], self.count[rows])

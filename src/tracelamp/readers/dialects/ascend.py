@@ -1,0 +1,24 @@
+"""Huawei's Ascend. Its device events have no category, and are known by their process."""
+
+from tracelamp.model.meanings import Meaning
+from tracelamp.model.trace import Kind
+from tracelamp.readers.dialects.base import ChromeEvent, Dialect
+
+RUNTIME_PROCESS = "CANN"  # Not a process of the job: its threads' runtime calls are filed here.
+_WAITS = ("EVENT_WAIT", "EVENT_RECORD", "NOTIFY_WAIT", "NOTIFY_RECORD", "PROFILING_", "EVENT WAIT")
+
+
+def _kind(event: ChromeEvent) -> Kind | None:
+    if event.category in ("enqueue", "dequeue") or event.process_name == RUNTIME_PROCESS:
+        return Kind.RUNTIME
+    if event.process_name != "Ascend Hardware":
+        return None
+    if event.name.upper().startswith(_WAITS):
+        return Kind.DEVICE_MARK
+    return Kind.MEMCPY if event.name.startswith("MEMCPY") else Kind.KERNEL
+
+
+DIALECT = Dialect(
+    meanings={Meaning.SYNC: r"^(AscendCL@)?aclrtSynchronize", Meaning.COLLECTIVE: r"^(void )?hcom_"},
+    kind=_kind,
+)

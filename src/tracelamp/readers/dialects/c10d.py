@@ -1,0 +1,75 @@
+"""torch.distributed and its backends: what they say of a collective's operation, group, number and size."""
+
+import re
+import zlib
+from math import prod
+from typing import Any
+
+from tracelamp.common.memo import memoized
+from tracelamp.model.attributes import Facts
+from tracelamp.model.meanings import Meaning
+from tracelamp.readers.dialects.base import Arguments, Dialect
+
+_ANNOTATION = re.compile(r"(?:[nrxh]ccl|gloo|ucc|mpi):(\w+)")
+_DESCRIBING = re.compile(rf"{_ANNOTATION.pattern}|record_param_comms|(void )?[nr]ccl(Dev)?Kernel")
+# By the first of these that an operation's name holds, less its underscores and case.
+_OPERATIONS = {
+    "allreduce": "all_reduce", "psum": "all_reduce", "devicereduce": "all_reduce", "reducescatter": "reduce_scatter",
+    "allgather": "all_gather", "alltoall": "all_to_all", "sendrecv": "all_to_all", "barrier": "barrier",
+    "broadcast": "broadcast", "permute": "permute", "send": "send", "recv": "recv", "coalesced": "coalesced",
+    "gather": "gather", "scatter": "scatter", "reduce": "reduce",
+}  # fmt: skip
+_BITS = re.compile(r"half|bfloat|short|float8|byte|char|bool|double|long")
+_ELEMENT_BYTES = {
+    "half": 2,
+    "bfloat": 2,
+    "short": 2,
+    "float8": 1,
+    "byte": 1,
+    "char": 1,
+    "bool": 1,
+    "double": 8,
+    "long": 8,
+}
+_KEYS = (
+    "Collective name", "Process Group Name", "Process Group Ranks", "Group size", "Seq",
+    "In msg nelems", "Out msg nelems", "dtype", "Input Dims", "Input type",
+)  # fmt: skip
+
+
+@memoized
+def operation(name: str) -> str:
+    plain = re.sub(r"[_-]", "", name[:100].partition("(")[0].lower())
+    return next((op for spelled, op in _OPERATIONS.items() if spelled in plain), "")
+
+
+def _facts(name: str, arguments: dict[str, Any]) -> Facts:
+    op, group, ranks, size, sequence, sent, received, dtype, dims, types = map(arguments.get, _KEYS)
+    elements, stated = max(_count(sent), _count(received)), _ANNOTATION.match(name)
+    if stated and dims and not elements:
+        try:
+            elements, dtype = _count(prod(map(_count, dims[0]))), (types or [""])[0]
+        except (TypeError, LookupError):
+            return {}
+    # Two groups may share a name, where each rank numbers its own.
+    members = f"{zlib.crc32(ascii(ranks).encode()):x}" if ranks else ""
+    bits = _BITS.search(str(dtype).lower())
+    facts: Facts = {
+        "collective": operation(str(op or (stated[1] if stated else ""))),
+        "group": f"{'' if group is None else group}/{members}".strip("/"),
+        "group_size": _count(size),
+        "bytes": elements * (_ELEMENT_BYTES[bits[0]] if bits else 4),
+        "dtype": dtype if isinstance(dtype, str) else "",
+    }
+    numbered = {"sequence": _count(sequence)} if _count(sequence, -1) >= 0 else {}
+    return {key: value for key, value in facts.items() if value} | numbered
+
+
+def _count(value: Any, missing: int = 0) -> int:
+    return value if type(value) is int and 0 <= value < 2**56 else missing
+
+
+DIALECT = Dialect(
+    meanings={Meaning.COLLECTIVE: r"^gloo:"},
+    attributes=(Arguments(lambda _, name: bool(_DESCRIBING.match(name)), _KEYS, _facts),),
+)

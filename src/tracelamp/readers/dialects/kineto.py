@@ -1,0 +1,70 @@
+"""Kineto, which writes torch.profiler's traces: its categories in every year, and its arguments."""
+
+import re
+
+from tracelamp.model.meanings import Meaning
+from tracelamp.model.trace import Kind
+from tracelamp.readers.dialects.base import Arguments, Bookkeeping, ChromeEvent, Dialect, renamed
+
+BACKWARD_FLOW = "fwdbwd"
+# For devices whose events have no correlation id. The flows of the others only repeat it.
+LAUNCH_FLOWS = frozenset({"async_npu", "cpu_to_cuda"})
+MEMORY_EVENT = "[memory]"
+HOST_DEVICE_TYPES = (0, 2, 5)  # c10's CPU, MKLDNN and IDEEP.
+DEVICE_LABELS = ("GPU", "NPU", "XPU")
+LOG_KEYS = ("ERROR", "WARNING", "INFO")
+CAP_REACHED = re.compile(r"Exceeded max\w* .*(buffer|events)|stopped early\? = [1-9]", re.IGNORECASE)
+
+# As it writes them today, and as our Chrome export does.
+CATEGORIES = {
+    Kind.PYTHON: "python_function",
+    Kind.ANNOTATION: "user_annotation",
+    Kind.OP: "cpu_op",
+    **dict.fromkeys([Kind.RUNTIME, Kind.LAUNCH, Kind.CAPTURED_LAUNCH], "cuda_runtime"),
+    Kind.KERNEL: "kernel",
+    Kind.MEMCPY: "gpu_memcpy",
+    Kind.MEMSET: "gpu_memset",
+    Kind.DEVICE_MARK: "gpu_user_annotation",
+}
+_KINDS: dict[str, Kind | Bookkeeping] = {
+    **{category: kind for kind, category in reversed(CATEGORIES.items())},
+    "operator": Kind.OP,
+    "runtime": Kind.RUNTIME,
+    "concurrent_kernel": Kind.KERNEL,
+    "memcpy": Kind.MEMCPY,
+    "memset": Kind.MEMSET,
+    "cuda_sync": Kind.DEVICE_MARK,
+    "cuda_event": Kind.DEVICE_MARK,
+    "cuda_profiler_range": Kind.COUNTER_RANGE,
+    **dict.fromkeys(["trace", "overhead", "external_correlation"], Bookkeeping.SPAN),
+}
+_KERNEL_ARGUMENTS = {
+    "grid": "grid",
+    "block": "block",
+    "registers": "registers per thread",
+    "shared_memory": "shared memory",
+    "occupancy": "est. achieved occupancy %",
+}
+
+
+def _kind(event: ChromeEvent) -> Kind | Bookkeeping | None:
+    is_call = event.category.endswith(("_runtime", "_driver"))
+    return Kind.RUNTIME if is_call else _KINDS.get(event.category)
+
+
+DIALECT = Dialect(
+    meanings={Meaning.PAGEABLE: r"^Memcpy.*Pageable", Meaning.TO_HOST: r"^Memcpy.*DtoH"},
+    kind=_kind,
+    attributes=(
+        Arguments(
+            lambda category, _: _KINDS.get(category) is Kind.KERNEL,
+            tuple(_KERNEL_ARGUMENTS.values()),
+            renamed(**_KERNEL_ARGUMENTS),
+        ),
+        Arguments(
+            lambda category, _: _KINDS.get(category) in (Kind.MEMCPY, Kind.MEMSET),
+            ("bytes",),
+            renamed(bytes="bytes"),
+        ),
+    ),
+)
