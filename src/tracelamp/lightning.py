@@ -10,10 +10,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tracelamp.capture.api import refuse_used_folder
-from tracelamp.capture.hooks.lightning import PACKAGES
-from tracelamp.capture.request import Request
+from tracelamp.capture.frameworks.lightning.actions import Actions
+from tracelamp.capture.frameworks.lightning.framework import PACKAGES, Lightning
+from tracelamp.capture.frameworks.registry import current_rank
+from tracelamp.capture.policy.request import Request
 from tracelamp.capture.session import Session
+from tracelamp.common.claims import claim_for_process
+from tracelamp.common.lifecycle import Reason
 
 __all__ = ["TracelampProfiler"]
 
@@ -44,7 +47,7 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
         max_mb: float | None = None,
     ) -> None:
         self._session: Session | None = None
-        self._recording = False
+        self._actions: Actions | None = None  # While it records.
         self._depth = 0
         super().__init__()
         self._request = Request.checked(
@@ -57,33 +60,33 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
         )
         self._folder = None if dirpath is None else Path(dirpath).expanduser().absolute()
         if self._folder is not None:
-            refuse_used_folder(self._folder)
+            claim_for_process(self._folder, current_rank().rank)
 
     def __getstate__(self) -> dict[str, Any]:
         """Spawn strategies pickle the profiler, and each process records for itself."""
-        return {**vars(self), "_session": None, "_recording": False, "_depth": 0}
+        return {**vars(self), "_session": None, "_actions": None, "_depth": 0}
 
     def setup(self, stage: str, local_rank: int | None = None, log_dir: str | None = None) -> None:
         super().setup(stage, local_rank, log_dir)
         self._folder = self._folder or Path(log_dir or ".", "tracelamp").absolute()
         self.dirpath = str(self._folder)
-        if not self._recording and not (Session.current and not Session.current.automatic):
+        if self._actions is None and not (Session.current and not Session.current.automatic):
             # A later loop, such as test after fit, goes on in the same process folder.
             self._session = Session(self._folder, self._request, automatic=False, earlier=self._session)
             self._session.start(record_now=True)
-            self._session.actions.begin_loop(self)
-            self._recording = True
+            self._actions = self._session.framework(Lightning).actions
+            self._actions.begin_loop(self)
 
     def start(self, action_name: str) -> None:
         # A real trainer sends some actions before `setup`, also in the parent of spawned processes.
         if self._session is None and self._stage is None and "[" not in action_name:
             self.setup("fit")
-        if self._recording and self._session:
-            self._session.actions.start(action_name)
+        if self._actions is not None:
+            self._actions.start(action_name)
 
     def stop(self, action_name: str) -> None:
-        if self._recording and self._session:
-            self._session.actions.stop(action_name)
+        if self._actions is not None:
+            self._actions.stop(action_name)
 
     @contextmanager
     def profile(self, action_name: str) -> Iterator[str]:
@@ -95,14 +98,14 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
             # Lightning calls neither `describe` nor `teardown` after an exception.
             if self._depth == 1:
                 self.stop(action_name)
-                self._finish("exception")
+                self._finish(Reason.EXCEPTION)
             raise
         finally:
             self._depth -= 1
             self.stop(action_name)
 
     def summary(self) -> str:
-        self._finish("end")
+        self._finish(Reason.END)
         return (
             f"Read the profile with: tracelamp report {shlex.quote(str(self._folder))}"
             if self._session
@@ -110,10 +113,10 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
         )
 
     def teardown(self, stage: str | None) -> None:
-        self._finish("end")
+        self._finish(Reason.END)
         super().teardown(stage)
 
-    def _finish(self, reason: str) -> None:
-        if self._recording and self._session:
-            self._recording = False
+    def _finish(self, reason: Reason) -> None:
+        if self._actions is not None and self._session is not None:
+            self._actions = None
             self._session.stop(reason)

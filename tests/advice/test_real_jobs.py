@@ -82,7 +82,7 @@ def test_memory_growth_and_what_is_alive_at_the_peak(jobs):
 def test_large_matmuls_in_a_type_that_the_cpu_lacks_are_named(
     tmp_path, monkeypatch, emulated, rows, is_named
 ):
-    monkeypatch.setattr("tracelamp.capture.store.this_processor", lambda: ("a CPU", emulated))
+    monkeypatch.setattr("tracelamp.capture.runtime.store.this_processor", lambda: ("a CPU", emulated))
     left, right = (torch.ones(size, 1024, dtype=torch.bfloat16) for size in (rows, 1024))
     with tracelamp.profile(tmp_path, skip=1, steps=3) as recorder:
         for _ in range(4):

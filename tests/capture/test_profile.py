@@ -17,7 +17,7 @@ from support import findings, folded, steps_of, times
 from torch import nn
 
 import tracelamp
-from tracelamp.capture.backends import torch as torch_backend
+from tracelamp.capture.frameworks.torch import backend as torch_backend
 
 
 @pytest.fixture
@@ -297,7 +297,7 @@ def test_a_device_whose_tracing_gives_nothing_is_an_error(out, monkeypatch):
 
 
 def test_a_gpu_that_the_job_has_not_touched_is_left_alone(out, monkeypatch):
-    monkeypatch.setattr("tracelamp.capture.frameworks.would_wake_a_gpu", lambda torch: True)
+    monkeypatch.setattr("tracelamp.capture.frameworks.torch.framework.would_wake_a_gpu", lambda torch: True)
     model = trainer()[0]
     with tracelamp.profile(out, skip=5, steps=1):
         assert not torch.autograd._profiler_enabled()

@@ -9,8 +9,8 @@ import torch
 from support import Script, findings, manifests, require, steps_of
 
 import tracelamp
-from tracelamp.capture.backends.lines import LinesBackend
-from tracelamp.capture.backends.torch import TorchBackend
+from tracelamp.capture.frameworks.torch.backend import TorchBackend
+from tracelamp.capture.lines.backend import LinesBackend
 
 
 def steps_with(run, op):

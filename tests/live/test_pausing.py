@@ -11,9 +11,9 @@ import torch
 from support import Script, findings, folded, steps_of, times
 
 import tracelamp
-from tracelamp.capture import shutter
-from tracelamp.capture.backends.torch import TorchBackend
-from tracelamp.capture.request import Request
+from tracelamp.capture.frameworks.torch.backend import TorchBackend
+from tracelamp.capture.policy import window as limits
+from tracelamp.capture.policy.request import Request
 
 # Each case is a run of its own in one process, since starting the frameworks is the slow part.
 CONTRACT = """
@@ -159,7 +159,7 @@ def test_steps_that_are_paused_throughout_are_passed_over(tmp_path):
 
 
 def test_a_long_pause_closes_the_window_and_resuming_opens_another(tmp_path, monkeypatch):
-    monkeypatch.setattr(shutter, "_LONG_PAUSE_NS", 0)
+    monkeypatch.setattr(limits, "LONG_PAUSE_NS", 0)
     with tracelamp.profile(tmp_path) as recorder:
         for number in range(6):
             with recorder.step():

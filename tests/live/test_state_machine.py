@@ -1,4 +1,4 @@
-"""The recorder under any order of calls and faults. Its backends are stand-ins for devices that we lack."""
+"""The runtime under any order of calls and faults. Its backends are stand-ins for devices that we lack."""
 
 import shutil
 import signal
@@ -13,11 +13,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from support import manifests
 
 from tracelamp.capture.control.commands import Commands
-from tracelamp.capture.recorder import Recorder
-from tracelamp.capture.request import Request
-from tracelamp.capture.shutter import State
-from tracelamp.capture.steps import Source
-from tracelamp.capture.store import Store
+from tracelamp.capture.policy import events
+from tracelamp.capture.policy.request import Request
+from tracelamp.capture.policy.state import Policy
+from tracelamp.capture.policy.steps import Source
+from tracelamp.capture.runtime.dispatcher import Dispatcher
+from tracelamp.capture.runtime.store import Store
+from tracelamp.common.lifecycle import State
+from tracelamp.common.ranks import Rank
 from tracelamp.common.runfolder import ACTIVITIES
 from tracelamp.common.stages import Label
 
@@ -78,15 +81,19 @@ class Machine:
 
     def __init__(self, folder, **request):
         self.running, self.faults, self.abuses = {}, set(), []
-        self.recorder = Recorder(Store(Path(folder), Request.checked(**request)), self)
-        self.answer = Commands(self.recorder, "/").answer
-        self.recorder.start()
+        request = Request.checked(**request)
+        self.dispatcher = Dispatcher(Policy(request), Store(Path(folder), request, Rank), self)
+        self.answer = Commands(self.dispatcher, "/").answer
+        self.dispatcher.start()
 
     def backends(self, request, *, warm_up):
         return [Device("cuda", self), Device("xpu", self)]
 
-    def follow(self, source, state):
+    def entered(self, state, source):
         pass
+
+    def helper_threads(self):
+        return ()
 
     def can_start(self):
         return True
@@ -101,16 +108,16 @@ def elsewhere(function, *arguments):
     thread.join()
 
 
-def test_a_stopped_recorders_handler_that_the_job_put_back_is_replaced(tmp_path):
+def test_a_stopped_recordings_handler_that_the_job_put_back_is_replaced(tmp_path):
     earlier = Machine(tmp_path / "earlier", whole_block=True)
     handler = signal.getsignal(signal.SIGURG)
-    earlier.recorder.stop()
+    earlier.dispatcher.stop()
     signal.signal(signal.SIGURG, handler)
     later = Machine(tmp_path / "later", whole_block=True)
     try:
-        assert later.recorder.shutter.watchdog.can_nudge
+        assert later.dispatcher.watchdog.can_interrupt
     finally:
-        later.recorder.stop()
+        later.dispatcher.stop()
 
 
 def test_a_pause_reaches_cuda_and_xpu_together_from_any_thread(tmp_path):
@@ -124,7 +131,7 @@ def test_a_pause_reaches_cuda_and_xpu_together_from_any_thread(tmp_path):
         machine.answer({"command": "resume"})
         assert [device.off for device in machine.running.values()] == [set(), set()]
     finally:
-        machine.recorder.stop()
+        machine.dispatcher.stop()
     assert machine.abuses == []
 
 
@@ -145,7 +152,7 @@ class Recording(RuleBasedStateMachine):
     def start(self, request):
         self.folder, self.captures, self.switch_failed = tempfile.mkdtemp(), 0, False
         self.machine = Machine(self.folder, **request)
-        self.recorder = self.machine.recorder
+        self.dispatcher = self.machine.dispatcher
 
     @rule(
         source=st.sampled_from([Source.MODULE, Source.OPTIMIZER, Source.FRAMEWORK, Source.EXPLICIT]),
@@ -154,8 +161,8 @@ class Recording(RuleBasedStateMachine):
     )
     def step(self, source, stages, begin):
         for stage in stages:
-            self.recorder.mark(source, end=True, begin=True, label=Label(stage))
-        self.recorder.mark(source, end=True, begin=begin)
+            self.dispatcher.mark(source, end=True, begin=True, label=Label(stage))
+        self.dispatcher.mark(source, end=True, begin=begin)
 
     @rule(
         command=st.sampled_from(["pause", "resume", "resume"]),
@@ -192,25 +199,37 @@ class Recording(RuleBasedStateMachine):
         self.switch_failed |= action == "switch_off"
 
     @rule(
-        event=st.sampled_from(["backends_changed", "give_way", "work_began", "tick", "tick", "tick", "stop"])
+        event=st.sampled_from(
+            [
+                lambda dispatcher: dispatcher.send(events.BackendsChanged()),
+                lambda dispatcher: dispatcher.work_began(window_lacks_backend=True),
+                Dispatcher.yield_to_other_profiler,
+                *[Dispatcher.tick] * 3,
+                Dispatcher.poll,
+                Dispatcher.stop,
+            ]
+        )
     )
     def happen(self, event):
-        getattr(self.recorder, event)()
+        event(self.dispatcher)
 
     @invariant()
     def is_legal(self):
-        self.recorder.attend()
-        shutter, machine = self.recorder.shutter, self.machine
+        self.dispatcher.safe_point()
+        policy, window, machine = self.dispatcher.policy, self.dispatcher.window, self.machine
         assert machine.abuses == []
-        assert [note for note in self.recorder.store.manifest.findings if note.code == "profiler-fault"] == []
-        assert (shutter.window is not None) == (shutter.state in (State.WARM_UP, State.RECORDING))
-        assert shutter.window is not None or not machine.running
+        assert [
+            note for note in self.dispatcher.store.manifest.findings if note.code == "profiler-fault"
+        ] == []
+        assert (window is not None) == (policy.state in (State.WARM_UP, State.RECORDING))
+        assert self.dispatcher.store.manifest.state == policy.state
+        assert window is not None or not machine.running
         for device in () if self.switch_failed else machine.running.values():
-            assert device.off >= shutter.paused & device.activities
+            assert device.off >= policy.paused & device.activities
 
     def teardown(self):
         if self.machine is not None:
-            self.recorder.stop()
+            self.dispatcher.stop()
             assert self.machine.running == {}
             assert {
                 at["state"] for at in self.machine.answer({"command": "status"})["captures"].values()

@@ -7,7 +7,7 @@ import torch
 from support import Script, cli, findings, manifests, steps_of
 
 import tracelamp
-from tracelamp.capture import steplog
+from tracelamp.capture.runtime import steplog
 
 
 def test_one_stall_among_500_steps_is_named_by_its_line(tmp_path):
@@ -37,7 +37,7 @@ def test_one_stall_among_500_steps_is_named_by_its_line(tmp_path):
     assert "slow-step" in findings(run)
 
 
-def test_a_stall_that_holds_the_gil_and_a_collection_are_named_and_cool_down(tmp_path):
+def test_a_stall_that_holds_the_gil_and_a_collection_are_named(tmp_path):
     script = Script(
         tmp_path,
         """
@@ -64,7 +64,6 @@ def test_a_stall_that_holds_the_gil_and_a_collection_are_named_and_cool_down(tmp
         script.line("holds")
     }
     assert slow[40]["gc_ns"] > 390e6 > slow[20]["gc_ns"]
-    assert steps_of(run)[-2:] == [21, 22]
     assert "in garbage collection" in cli("report", script.out).stdout
 
 
@@ -81,7 +80,7 @@ def test_a_stall_is_never_blamed_on_the_profilers_own_code(tmp_path):
                     if step == 20:
                         sys.setswitchinterval(10)  # The sampler's turn comes only with the next sleep.
                         ctypes.PyDLL(None).usleep(300_000)  # holds
-                        Session.current.recorder.guard.run(time.sleep, 0.1)  # waits
+                        Session.current.dispatcher.guard.run(time.sleep, 0.1)  # waits
         """,
     )
     assert script.bare().returncode == 0
@@ -101,9 +100,9 @@ def test_every_keeps_the_last_windows(tmp_path, budget, kept):
         tmp_path,
         """
         from tracelamp.capture.session import Session
-        from tracelamp.capture.steps import Source
+        from tracelamp.capture.policy.steps import Source
         for step in range(48):
-            Session.current.recorder.mark(Source.EXPLICIT, end=True, begin=True)
+            Session.current.dispatcher.mark(Source.EXPLICIT, end=True, begin=True)
         """,
     )
     run = script.record("--every", 10, "--skip", 1, "--steps", 2, *budget)

@@ -19,9 +19,9 @@ from tracelamp.serving import control_app
 LOOP = """
     import os, time
     from tracelamp.capture.session import Session
-    from tracelamp.capture.steps import Source
+    from tracelamp.capture.policy.steps import Source
     from tracelamp.common.stages import Label
-    mark = Session.current.recorder.mark
+    mark = Session.current.dispatcher.mark
     while not os.path.exists("finish"):
         for stage in ["prefill", "decode", "decode", "decode"] * (not os.path.exists("quiet")):
             mark(Source.EXPLICIT, end=True, begin=True, label=Label(stage, 2, 2))

@@ -13,7 +13,7 @@ from servers import labels
 from support import findings, manifests, steps_of, times, until
 
 import tracelamp
-from tracelamp.capture import shutter
+from tracelamp.capture.policy import window as limits
 
 Mode = enum.IntEnum(
     "Mode", "EXTEND DECODE MIXED IDLE TARGET_VERIFY DRAFT_EXTEND_V2 SPLIT_PREFILL DLLM_EXTEND"
@@ -103,7 +103,7 @@ def test_one_stage_with_a_skip(tmp_path):
 
 
 def test_an_idle_loop_is_left_out_and_a_quiet_server_saves_its_window(tmp_path, monkeypatch):
-    monkeypatch.setattr(shutter, "_LONG_PAUSE_NS", 3 * 10**8)
+    monkeypatch.setattr(limits, "LONG_PAUSE_NS", 3 * 10**8)
     with tracelamp.profile(tmp_path, by_stage=True, steps=3) as recorder:
         serve(recorder, ("prefill", 1), ("decode", 1))
         saved = threading.Event()

@@ -1,28 +1,24 @@
 """`tracelamp.profile`."""
 
 import os
-import socket
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from tracelamp.capture.labels import checked_label
-from tracelamp.capture.pauses import EVERYTHING, Activities
-from tracelamp.capture.recorder import Recorder
-from tracelamp.capture.request import Request
+from tracelamp.capture.frameworks.registry import current_rank
+from tracelamp.capture.policy import events
+from tracelamp.capture.policy.activities import EVERYTHING, Activities
+from tracelamp.capture.policy.request import Request
+from tracelamp.capture.policy.steps import Source
+from tracelamp.capture.runtime.dispatcher import Dispatcher
+from tracelamp.capture.runtime.labels import checked_label
+from tracelamp.capture.runtime.uncompiled import being_traced, uncompiled
 from tracelamp.capture.session import Session
-from tracelamp.capture.steps import Source
-from tracelamp.capture.store import distributed_rank
-from tracelamp.capture.uncompiled import being_traced, uncompiled
-from tracelamp.common import runfolder
+from tracelamp.common.claims import claim_for_process
 from tracelamp.common.errors import UsageError
 from tracelamp.common.stages import label_text
-
-_IMPORTED_NS = time.time_ns()
 
 
 def profile(
@@ -63,27 +59,8 @@ def profile(
         on_slow=on_slow,
     )
     folder = Path(path).expanduser().absolute()
-    refuse_used_folder(folder)
+    claim_for_process(folder, current_rank().rank)
     return Profile(folder, request)
-
-
-def refuse_used_folder(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. Give a folder for the run.")
-    if any(map(_is_from_another_run, runfolder.peek_manifests(folder).values())):
-        raise UsageError(f"{folder} already holds a run, and runs are never overwritten. Give a new folder.")
-
-
-def _is_from_another_run(manifest: dict[str, Any]) -> bool:
-    """The processes of one job share a folder, so not every manifest there is a stranger's."""
-    rank = distributed_rank()[0]
-    if rank is not None and manifest.get("rank") is not None:
-        return bool(manifest["rank"] == rank)
-    if (manifest.get("host"), manifest.get("pid")) == (socket.gethostname(), os.getpid()):
-        return True
-    return bool(
-        manifest.get("parent_pid") != os.getppid() or (manifest.get("ended_ns") or 2**63) < _IMPORTED_NS
-    )
 
 
 class Profile:
@@ -113,57 +90,55 @@ class Profile:
     ) -> AbstractContextManager[None]:
         """Marks one step. Optional: without it, steps are detected. A step inside a step is part of it."""
         return _Step(
-            self._session.recorder if self._session else None, self._depth, (stage, batch_size, tokens)
+            self._session.dispatcher if self._session else None, self._depth, (stage, batch_size, tokens)
         )
 
     @uncompiled
     def pause(self, *activities: str) -> None:
         """Stops recording "ops", "device", "python" or "memory"; with none, all. From any thread."""
-        self._change_pauses(activities, frozenset.union)
+        self._change_pauses(activities, events.PauseAsked)
 
     @uncompiled
     def resume(self, *activities: str) -> None:
         """Undoes `pause`, however many times that was called."""
-        self._change_pauses(activities, frozenset.difference)
+        self._change_pauses(activities, events.ResumeAsked)
 
     def _stand_by(self) -> None:
         """For a control app: a block that would be recorded whole waits to be asked instead."""
         if self._request.is_whole_block:
             self._request = replace(self._request, standby=True)
             if self._session is not None:
-                self._session.commands.answer({"command": "stop", "discard": True})
+                self._session.dispatcher.send(events.StopAsked(None, discard=True))
 
-    def _change_pauses(
-        self, given: tuple[object, ...], change: Callable[[Activities, Activities], Activities]
-    ) -> None:
+    def _change_pauses(self, given: tuple[object, ...], event: Callable[[Activities], events.Event]) -> None:
         if being_traced() or self._session is None:
             return
-        recorder = self._session.recorder
+        dispatcher = self._session.dispatcher
         names = [(label_text(name) or f"a {type(name).__name__}").lower() for name in given]
         for unknown in (name for name in names if name not in EVERYTHING):
-            recorder.store.note("unknown-activity", unknown)
-        recorder.change_pauses(lambda paused: change(paused, EVERYTHING.intersection(names or EVERYTHING)))
+            dispatcher.store.note("unknown-activity", unknown)
+        dispatcher.send(event(EVERYTHING.intersection(names or EVERYTHING)))
 
 
 class _Step:
     def __init__(
-        self, recorder: Recorder | None, depth: threading.local, given: tuple[object, object, object]
+        self, dispatcher: Dispatcher | None, depth: threading.local, given: tuple[object, object, object]
     ) -> None:
-        self._recorder, self._depth, self._given = recorder, depth, given
+        self._dispatcher, self._depth, self._given = dispatcher, depth, given
 
     @uncompiled
     def __enter__(self) -> None:
-        if being_traced() or self._recorder is None:
+        if being_traced() or self._dispatcher is None:
             return
         self._depth.value = getattr(self._depth, "value", 0) + 1
         if self._depth.value == 1:
-            label = checked_label(self._recorder.store, *self._given)
-            self._recorder.mark(Source.EXPLICIT, end=True, begin=True, label=label)
+            label = checked_label(self._dispatcher.store, *self._given)
+            self._dispatcher.mark(Source.EXPLICIT, end=True, begin=True, label=label)
 
     @uncompiled
     def __exit__(self, *exception: object) -> None:
-        if being_traced() or self._recorder is None:
+        if being_traced() or self._dispatcher is None:
             return
         self._depth.value = max(getattr(self._depth, "value", 0) - 1, 0)
         if self._depth.value == 0:
-            self._recorder.mark(Source.EXPLICIT, end=True, begin=False)
+            self._dispatcher.mark(Source.EXPLICIT, end=True, begin=False)

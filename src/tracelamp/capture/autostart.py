@@ -7,12 +7,16 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from tracelamp.capture.request import Request
+from tracelamp.capture.frameworks.registry import FRAMEWORKS
+from tracelamp.capture.policy.request import Request
 from tracelamp.capture.session import Session
 from tracelamp.common.runfolder import REQUEST_VARIABLE
 
-# Python processes that frameworks start for their own purposes.
-_SERVICES = ("torch/_inductor/compile_worker", "multiprocessing.resource_tracker")
+# Python processes that libraries start for their own ends.
+_SERVICES = (
+    "multiprocessing.resource_tracker",
+    *(name for framework in FRAMEWORKS for name in framework.services),
+)
 
 
 def start() -> None:

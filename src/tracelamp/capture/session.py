@@ -1,23 +1,26 @@
-"""Ties a recorder to this process: its frameworks, its control socket, its exit and its forks."""
+"""Ties a recording to this process: its frameworks, its control socket, its exit and its forks."""
 
 import atexit
 import os
-import sys
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
-from tracelamp.capture.backends.base import Backend
 from tracelamp.capture.control.commands import Commands
 from tracelamp.capture.control.server import ControlServer
-from tracelamp.capture.frameworks import Attached
-from tracelamp.capture.hooks import xla_server
-from tracelamp.capture.recorder import Recorder
-from tracelamp.capture.request import Request
-from tracelamp.capture.shutter import State
-from tracelamp.capture.slow import SlowWatch
-from tracelamp.capture.steps import Source
-from tracelamp.capture.store import Store
-from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.capture.frameworks import xla_server
+from tracelamp.capture.frameworks.base import Framework
+from tracelamp.capture.frameworks.registry import FRAMEWORKS, current_rank
+from tracelamp.capture.lines.backend import LinesBackend
+from tracelamp.capture.policy.request import Request
+from tracelamp.capture.policy.state import Policy
+from tracelamp.capture.policy.steps import Source
+from tracelamp.capture.runtime.backend import Backend
+from tracelamp.capture.runtime.dispatcher import Dispatcher
+from tracelamp.capture.runtime.store import Store
+from tracelamp.capture.runtime.uncompiled import uncompiled
+from tracelamp.common.lifecycle import Reason, State
+
+_Kind = TypeVar("_Kind", bound=Framework)
 
 
 class Session:
@@ -28,82 +31,104 @@ class Session:
     def __init__(
         self, run_folder: Path, request: Request, *, automatic: bool, earlier: "Session | None" = None
     ) -> None:
+        """It takes over the folder and the counts of an `earlier` one that has stopped."""
         self.automatic = automatic
-        self.recorder: Recorder = Recorder(
-            Store(run_folder, request), self, earlier.recorder if earlier else None
+        self.working_folder = str(Path.cwd()).rstrip(os.sep) + os.sep
+        self.dispatcher: Dispatcher = Dispatcher(
+            earlier.dispatcher.policy if earlier else Policy(request),
+            earlier.dispatcher.store if earlier else Store(run_folder, request, current_rank),
+            self,
         )
+        self.commands = Commands(self.dispatcher, self.working_folder)
         self._request = request
-        self._working_folder = str(Path.cwd()).rstrip(os.sep) + os.sep
-        self._attached = Attached(self.recorder, self._working_folder, self._framework_imported)
+        self._frameworks = [kind(self) for kind in FRAMEWORKS]
         self._control: ControlServer | None = None
-        self.actions = self._attached.actions
-        self.commands = Commands(self.recorder, self._working_folder)
 
     def start(self, *, record_now: bool) -> None:
         """Without `record_now`, nothing is recorded until the process imports or uses a framework."""
         if (outer := Session.current) is not None:
-            wrote = f"tracelamp.profile() wrote {self.recorder.store.run_folder}"
-            outer.recorder.store.note("other-profiler-active", wrote)
-            outer.stop("other profiler")
+            wrote = f"tracelamp.profile() wrote {self.dispatcher.store.run_folder}"
+            outer.dispatcher.store.note("other-profiler-active", wrote)
+            outer.stop(Reason.OTHER_PROFILER)
         Session.current = self
         atexit.register(self.stop)
-        self._attached.attach()
+        for framework in self._frameworks:
+            framework.attach()
         if record_now:
             self._listen()
-        self.recorder.start(record_now=record_now)
+        self.dispatcher.start(record_now=record_now)
 
     @uncompiled
-    def stop(self, reason: str = "end") -> None:
-        recorder = self.recorder
-        if recorder.state is State.WARM_UP and self._attached.operators_must_wait():
-            recorder.store.note("operators-not-started")
-        self.actions.end_loop()
-        recorder.stop(reason)
+    def stop(self, reason: Reason = Reason.END) -> None:
+        for framework in self._frameworks:
+            framework.recording_ends()
+        self.dispatcher.stop(reason)
 
-    def backends(self, request: Request, *, warm_up: bool) -> list[Backend]:
-        return self._attached.backends(request, warm_up=warm_up)
-
-    def follow(self, source: Source, state: State) -> None:
-        recorder, request = self.recorder, self._request
-        self._attached.follow(source)
-        if state is State.STOPPED:
-            for helper in (self._attached, self._control, recorder.stepper.slow_watch):
-                if helper is not None:
-                    helper.remove()
-            atexit.unregister(self.stop)
-            if Session.current is self:
-                Session.current = None
-        elif source:
-            self._listen()
-            if request.on_slow is not None and recorder.stepper.slow_watch is None:
-                recorder.stepper.slow_watch = SlowWatch(
-                    request.on_slow, recorder.clock, recorder.store, self._working_folder
-                )
-            if request.xla_port is not None:
-                xla_server.start(request.xla_port, recorder.store)
-
-    def can_start(self) -> bool:
-        return self._attached.can_start()
-
-    def is_helper_process(self) -> bool:
-        worker = sys.modules.get("torch.utils.data._utils.worker")
-        return self.automatic and getattr(worker, "_worker_info", None) is not None
+    def framework(self, kind: type[_Kind]) -> _Kind:
+        return next(framework for framework in self._frameworks if isinstance(framework, kind))
 
     def leave_in_forked_child(self) -> None:
-        """A child of `tracelamp run` may become a rank, so it gets a recorder of its own."""
-        self.recorder.leave_in_forked_child()
+        """A child of `tracelamp run` may become a rank, so it gets a session of its own."""
+        self.dispatcher.leave_in_forked_child()
         if self.automatic:
-            Session(self.recorder.store.run_folder, self._request, automatic=True).start(record_now=False)
+            Session(self.dispatcher.store.run_folder, self._request, automatic=True).start(record_now=False)
 
-    def _framework_imported(self) -> None:
+    # As the runtime's `Environment`.
+
+    def backends(self, request: Request, *, warm_up: bool) -> list[Backend]:
+        by_collector: dict[str, Backend] = {}
+        for framework in self._frameworks:
+            if (backend := framework.backend(request, warm_up=warm_up)) is not None:
+                by_collector.setdefault(backend.collector, backend)
+        if "python" in request.left_out:
+            return [*by_collector.values()]
+        modules = next(filter(None, (framework.module_calls() for framework in self._frameworks)), None)
+        # Last to start and first to stop, so that it does not trace the others.
+        return [*by_collector.values(), LinesBackend(self.working_folder, modules)]
+
+    def entered(self, state: State, source: Source) -> None:
+        if state is State.STOPPED:
+            self._remove()
+        elif source:
+            for framework in self._frameworks:
+                framework.source_changed(source)
+            self._listen()
+            if self._request.xla_port is not None:
+                xla_server.start(self._request.xla_port, self._frameworks, self.dispatcher.store)
+
+    def can_start(self) -> bool:
+        return all(framework.can_start() for framework in self._frameworks)
+
+    def is_helper_process(self) -> bool:
+        return self.automatic and any(framework.is_helper_process() for framework in self._frameworks)
+
+    def helper_threads(self) -> list[str]:
+        return [name for framework in self._frameworks for name in framework.helper_threads]
+
+    # As the frameworks' `Host`.
+
+    def framework_imported(self) -> None:
         # Again, so that it runs before the framework's own clean-up at exit.
         atexit.unregister(self.stop)
         atexit.register(self.stop)
         self._listen()
 
+    def first_model_call(self) -> None:
+        for framework in self._frameworks:
+            framework.first_model_call()
+
     def _listen(self) -> None:
-        if self._control is None and self.recorder.state is not State.STOPPED:
-            self._control = ControlServer(self.recorder.store, self.commands.answer, self.recorder.tick)
+        if self._control is None and not self.dispatcher.guard.is_closed:
+            self._control = ControlServer(self.dispatcher.store, self.commands.answer, self.dispatcher.tick)
+
+    def _remove(self) -> None:
+        for framework in reversed(self._frameworks):
+            framework.remove()
+        if self._control is not None:
+            self._control.remove()
+        atexit.unregister(self.stop)
+        if Session.current is self:
+            Session.current = None
 
 
 def _after_fork() -> None:

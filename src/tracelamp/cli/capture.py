@@ -10,7 +10,7 @@ from tracelamp.cli import options, recording
 from tracelamp.common.errors import NothingToShowError, UsageError
 
 if TYPE_CHECKING:
-    from tracelamp.capture.request import Request
+    from tracelamp.capture.policy.request import Request
     from tracelamp.remote.http.client import Order
     from tracelamp.remote.live import Member
 
@@ -46,7 +46,7 @@ def capture(
     debug: options.Debug = False,
 ) -> None:
     """Record a window from a live job, and print a summary."""
-    from tracelamp.capture.request import Request
+    from tracelamp.capture.policy.request import Request
 
     for name, value in (("--seconds", seconds), ("--timeout", timeout)):
         if value is not None and not 0 < value <= _LONGEST_SECONDS:

@@ -77,7 +77,7 @@ def run(
 
     Its child processes are recorded too. Options go before the program.
     """
-    from tracelamp.capture.request import Request
+    from tracelamp.capture.policy.request import Request
     from tracelamp.cli import launcher
     from tracelamp.remote.job import forget_dead_processes
 

@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tracelamp.common.text import encodable
+
 FORMAT = 1
 MANIFEST = "manifest.json"
 WINDOW_RECORD = "window.json"
@@ -35,6 +37,8 @@ ACTIVITIES = ("ops", "device", "python", "memory")
 # What `tracelamp run` asks of the processes it starts, as JSON.
 REQUEST_VARIABLE = "TRACELAMP_REQUEST"
 
+_MOST_NOTES = 200
+
 
 @dataclass
 class Note:
@@ -43,6 +47,16 @@ class Note:
     code: str
     count: int = 1
     detail: str = ""
+
+
+def add_note(notes: list[Note], code: str, detail: str = "") -> None:
+    """Counts a repeated finding in place, so that a fault in every step takes no more memory."""
+    detail = encodable(detail)
+    for note in notes:
+        if note.code == code and (note.detail == detail or len(notes) >= _MOST_NOTES):
+            note.count += 1
+            return
+    notes.append(Note(code, 1, detail))
 
 
 @dataclass
@@ -91,9 +105,9 @@ class WindowRecord:
 class WindowEntry:
     folder: str
     warm_up: bool
-    ended_by: str
+    ended_by: str  # A `lifecycle.Reason`. These are text here, as a later release may store values that this one lacks.
     steps: list[int] = field(default_factory=list)
-    trigger: str = "start"  # Or capture, every, slow.
+    trigger: str = "start"  # A `lifecycle.Trigger`.
     capture: str = ""
     size_bytes: int = 0
     # How long the job waited for the window to open, and to close.
@@ -142,7 +156,7 @@ class Manifest:
     processor: str = ""
     emulated_types: list[str] = field(default_factory=list)  # 16-bit types that it has no instructions for.
     launcher: str = ""
-    state: str = "idle"
+    state: str = "idle"  # A `lifecycle.State`.
     ended_ns: int | None = None
     rank: int | None = None
     world_size: int | None = None

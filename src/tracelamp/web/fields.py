@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tracelamp.capture.request import SECONDS_FOR_ASKED_STEPS, Request
+from tracelamp.capture.policy.request import SECONDS_FOR_ASKED_STEPS, Request
 from tracelamp.common.stages import IDLE, stage_name
 
 _ACTIVITIES = {"CPU": "ops", "GPU": "device", "XPU": "device", "MEM": "memory"}

@@ -4,31 +4,32 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
-from tracelamp.capture import stacks
-from tracelamp.capture.pauses import EVERYTHING
-from tracelamp.capture.plan import Plan
-from tracelamp.capture.recorder import Recorder
-from tracelamp.capture.request import Request
-from tracelamp.capture.store import describe, distributed_rank
+from tracelamp.capture.policy import events
+from tracelamp.capture.policy.activities import EVERYTHING, Activities
+from tracelamp.capture.policy.plan import Plan
+from tracelamp.capture.policy.request import Request
+from tracelamp.capture.runtime import stacks
+from tracelamp.capture.runtime.dispatcher import Dispatcher
+from tracelamp.capture.runtime.store import describe
+from tracelamp.common.debug import log_fault
 from tracelamp.common.sockets import Message
-
-_LOCK_SECONDS = 30.0
-_BUSY: Message = {"refused": "busy", "why": "it is saving a window, or is stuck in doing so"}
 
 
 class Commands:
-    def __init__(self, recorder: Recorder, working_folder: str) -> None:
-        self._recorder, self._working_folder = recorder, working_folder
+    def __init__(self, dispatcher: Dispatcher, working_folder: str) -> None:
+        self._dispatcher, self._policy, self._working_folder = dispatcher, dispatcher.policy, working_folder
         self._by_name: dict[str, Callable[[Message], Message]] = {
             "status": lambda message: {},
             "stacks": self._stacks,
-            "pause": self._pause,
-            "resume": self._resume,
-            "capture": self._guarded(self._capture),
-            "end": self._guarded(self._end),
-            "stop": self._guarded(self._stop),
+            "pause": lambda message: self._send(events.PauseAsked(_activities(message))),
+            "resume": lambda message: self._send(events.ResumeAsked(_activities(message))),
+            "capture": lambda message: self._request(_capture(message)),
+            "end": lambda message: self._request(
+                events.StopAsked(str(message.get("id")), bool(message.get("discard")))
+            ),
+            "stop": lambda message: self._request(events.StopAsked(None, bool(message.get("discard")))),
         }
 
     def answer(self, message: Message) -> Message:
@@ -39,20 +40,22 @@ class Commands:
                 raise ValueError("this job's tracelamp does not know that command")
             return {**command(message), **self._status()}
         except Exception as error:
+            log_fault("a control command failed")
             return {"refused": "error", "why": describe(error)}
 
-    def _guarded(self, command: Callable[[Message], Message]) -> Callable[[Message], Message]:
-        def run(message: Message) -> Message:
-            reply = self._recorder.guard.run(command, message, timeout=_LOCK_SECONDS)
-            return _BUSY if reply is None else reply
+    def _send(self, event: events.Event) -> Message:
+        self._dispatcher.send(event)
+        return {}
 
-        return run
+    def _request(self, event: events.Event) -> Message:
+        refusal = self._dispatcher.request(event)
+        return {} if refusal is None else {"refused": refusal.code, "why": refusal.why}
 
     def _status(self) -> Message:
         """Takes no lock, so that it works while the job hangs."""
-        recorder = self._recorder
-        manifest, clock, (rank, world_size) = recorder.store.manifest, recorder.clock, distributed_rank()
-        step, last, order, folder = clock.open, clock.last, recorder.agenda.order, recorder.store.folder
+        policy, store = self._policy, self._dispatcher.store
+        manifest, steps, (rank, world_size) = store.manifest, policy.steps, store.rank()
+        step, last, triggered, folder = steps.open, steps.last, policy.triggered, store.folder
         since_ns = step.start_ns if step else last and last.end_ns
         return {
             "host": manifest.host,
@@ -60,32 +63,32 @@ class Commands:
             "rank": rank,
             "world_size": world_size,
             "folder": folder and folder.name,
-            "state": "armed" if order and order.began_at is None else recorder.state.value,
-            "paused": sorted(recorder.shutter.paused),
-            "step_source": clock.source.name.lower() if clock.source else None,
-            "steps_finished": clock.finished,
+            "state": "armed" if triggered and triggered.began_ns is None else manifest.state,
+            "paused": sorted(policy.paused),
+            "step_source": steps.source.stored_name,
+            "steps_finished": steps.finished,
             "in_step": step is not None,
             "stage": step.label.stage if step else last and last.stage,
             "since_ns": since_ns and time.perf_counter_ns() - since_ns,
             "last_step_ns": last and last.end_ns - last.start_ns,
             "windows": len(manifest.windows),
-            "captures": {plan.capture: self._progress(plan) for plan in list(recorder.agenda.captures)},
+            "captures": {plan.capture: self._progress(plan) for plan in list(policy.captures)},
         }
 
     def _progress(self, plan: Plan) -> Message:
-        under_way = "recording" if plan.began_at else "armed"
+        under_way = "armed" if plan.began_ns is None else "recording"
         return {
-            "state": under_way if self._recorder.agenda.order is plan else "done",
+            "state": under_way if self._policy.triggered is plan else "done",
             "recorded": {stage or "": count for stage, count in list(plan.recorded.items())},
-            "expected": sorted(filter(None, plan.expected(list(self._recorder.agenda.stages)))),
-            "ended_by": plan.ended_by,
+            "expected": sorted(filter(None, plan.expected(list(self._policy.steps.stages)))),
+            "ended_by": plan.ended_by and plan.ended_by.value,
             "windows": list(plan.windows),
             "faults": [asdict(note) for note in plan.faults],
         }
 
     def _stacks(self, message: Message) -> Message:
-        clock, frames = self._recorder.clock, sys._current_frames()
-        stepping = clock.open.thread if clock.open else threading.main_thread().ident
+        step, frames = self._policy.steps.open, sys._current_frames()
+        stepping = step.thread if step else threading.main_thread().ident
         threads = []
         for thread in sorted(threading.enumerate(), key=lambda thread: thread.ident != stepping):
             if thread.ident in frames:
@@ -94,52 +97,13 @@ class Commands:
                 threads.append({"name": thread.name, "line": stacks.owner(places).line, "frames": listed})
         return {"threads": threads}
 
-    def _pause(self, message: Message) -> Message:
-        self._recorder.change_pauses(lambda paused: paused | _activities(message))
-        return {}
 
-    def _resume(self, message: Message) -> Message:
-        self._recorder.change_pauses(lambda paused: paused - _activities(message))
-        return {}
-
-    def _capture(self, message: Message) -> Message:
-        recorder = self._recorder
-        agenda, window, clock = recorder.agenda, recorder.shutter.window, recorder.clock
-        if agenda.order is not None and agenda.order.capture:
-            return {"refused": "capturing", "why": "another capture is under way"}
-        if window is not None and window.plan.is_the_whole_block:
-            return {"refused": "capturing", "why": "it is recording a whole tracelamp.profile() block"}
-        if recorder.shutter.is_blind:
-            return {"refused": "paused", "why": "its recording is paused"}
-        first_step = message.get("first_step")
-        if first_step is not None and first_step < clock.finished + (clock.open is not None):
-            return {"refused": "late", "why": f"it has already begun step {first_step}"}
-        request = Request(**message["request"])
-        request = replace(request, memory=request.memory or recorder.store.request.memory)
-        agenda.add_capture(
-            Plan(
-                request,
-                "capture",
-                capture=str(message["id"]),
-                first_step=first_step or 0,
-                wait_seconds=float(message["wait_seconds"]),
-            )
-        )
-        return {}
-
-    def _end(self, message: Message) -> Message:
-        """Ends one capture early. With `discard`, its open window is not saved."""
-        order = self._recorder.agenda.order
-        if order is not None and order.capture == message.get("id"):
-            order.end("cancel" if message.get("discard") else "stop")
-            self._recorder.close_ended()
-        return {}
-
-    def _stop(self, message: Message) -> Message:
-        self._recorder.agenda.end_all("cancel" if message.get("discard") else "stop")
-        self._recorder.close_ended()
-        return {}
+def _capture(message: Message) -> events.CaptureAsked:
+    request = Request(**message["request"])
+    return events.CaptureAsked(
+        str(message["id"]), request, message.get("first_step"), float(message["wait_seconds"])
+    )
 
 
-def _activities(message: Message) -> frozenset[str]:
+def _activities(message: Message) -> Activities:
     return EVERYTHING.intersection(message.get("activities") or EVERYTHING)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tracelamp.capture.control import inbox
-from tracelamp.capture.store import Store, describe
+from tracelamp.capture.runtime.store import Store
 from tracelamp.common import sockets
 from tracelamp.common.sockets import Message
 
@@ -36,7 +36,7 @@ class ControlServer:
         try:
             self._listen(store)
         except (OSError, AttributeError) as error:
-            store.note("control-unavailable", describe(error))
+            store.note_fault("control-unavailable", "", error)
         # Not a threading.Thread, which the job would see and perhaps try to join.
         _thread.start_new_thread(self._serve, ())
 

@@ -1,6 +1,5 @@
 """The log that the tracers fill, and the table of code that it refers to."""
 
-import os
 import struct
 import sys
 import threading
@@ -10,12 +9,11 @@ from enum import Enum, auto
 from pathlib import Path
 from time import perf_counter_ns
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from tracelamp.capture.backends.base import WindowContext
-from tracelamp.capture.lines.modules import ModuleNames
-from tracelamp.capture.source import source_line
-from tracelamp.common import roles
+from tracelamp.capture.runtime.backend import WindowContext
+from tracelamp.capture.runtime.frames import Code
+from tracelamp.capture.runtime.source import source_line
 from tracelamp.common.runfolder import LEAVE_ALL, LINE_BITS
 from tracelamp.common.text import encodable
 
@@ -47,14 +45,36 @@ class Watched(NamedTuple):
     place: int  # Add a line number to get its token.
 
 
+class ModuleCalls(Protocol):
+    """A framework's way to tell which of the model's modules a frame calls."""
+
+    code: CodeType | None  # What every such frame runs.
+
+    def number(self, call: FrameType) -> int:
+        """From 1, in the order of `paths`."""
+
+    def paths(self) -> list[str]: ...
+
+
+class _NoModules:
+    code: CodeType | None = None
+
+    def number(self, call: FrameType) -> int:
+        return 0
+
+    def paths(self) -> list[str]:
+        return []
+
+
 class LineLog:
-    def __init__(self, context: WindowContext, working_folder: str) -> None:
+    def __init__(self, context: WindowContext, working_folder: str, modules: ModuleCalls | None) -> None:
         self.context = context
+        self.is_stopped = False  # From another thread, which cannot take a tracer off this one.
         # The tracers extend a list, which is quicker than an array. The watchdog packs it as it grows.
         self.fresh: list[int] = []
         self._records = array("q")
         self._packing = threading.Lock()
-        self.modules = ModuleNames()
+        self.modules = modules or _NoModules()
         # By id: hashing a code object is slow, and equal ones can come from different files.
         self.watched: dict[int, Watched | None] = {}
         self.is_compiling = False
@@ -65,16 +85,12 @@ class LineLog:
         self._muted_since: int | None = None
         self._muted_ns = 0
         self._estimated_to = self._estimate = 0
-        module = sys.modules.get("torch.nn.modules.module")
-        self._module_call = getattr(module.Module.__call__, "__code__", None) if module else None
-        if module and hasattr(module.Module, "_wrapped_call_impl"):
-            self._module_call = module.Module._wrapped_call_impl.__code__
 
     def learn(self, frame: FrameType) -> Watched | None:
         """Decides, once, what to do with this frame's code."""
         code = frame.f_code
         self._alive.append(code)
-        watched = self.watched[id(code)] = self._decide(code, frame.f_globals)
+        watched = self.watched[id(code)] = self._decide(frame)
         return watched
 
     def running_frames(self, frame: FrameType | None) -> Iterator[FrameType]:
@@ -91,6 +107,10 @@ class LineLog:
 
     def unmute(self) -> None:
         self._muted_ns, self._muted_since, self.is_compiling = self.muted_ns(), None, False
+
+    def stop_at_next_event(self) -> None:
+        self.is_stopped = True
+        self.context.alert.append(True)
 
     def leave_all(self) -> None:
         self.unmute()
@@ -133,10 +153,11 @@ class LineLog:
             records.tofile(file)
         return {"records": len(records) // 2, "codes": self._codes, "modules": self.modules.paths()}
 
-    def _decide(self, code: CodeType, scope: dict[str, Any]) -> Watched | None:
-        if code is self._module_call:
+    def _decide(self, frame: FrameType) -> Watched | None:
+        code = frame.f_code
+        if code is self.modules.code:
             return Watched(Watch.MODULE, 0)
-        role, path = self._role(code, scope)
+        role, path = Code.of(frame).classify(self._working_folder)
         if code.co_name == "_find_and_load" and path == "<frozen importlib._bootstrap>":
             # Start-up imports are nobody's bottleneck, but one inside a steady step belongs to its line.
             watch, role = Watch.MUTE, "import" if self.context.warm_up else "framework"
@@ -150,17 +171,3 @@ class LineLog:
         self._codes.append({"path": encodable(path), "function": function, "role": role, "source": {}})
         self._files.append(code.co_filename)
         return Watched(watch, len(self._codes) << LINE_BITS)
-
-    def _role(self, code: CodeType, scope: dict[str, Any]) -> tuple[roles.Role, str]:
-        role, path = roles.classify(code.co_filename, code.co_name)
-        if path == "<string>" and scope.get("__name__") == "__main__" and sys.argv[:1] == ["-c"]:
-            return "user", path
-        if role != "user":
-            return role, path
-        if "async_compile" in scope:  # Inductor's output, in a cache folder of any name.
-            return "generated", Path(path).name
-        package = str(scope.get("__name__")).partition(".")[0]
-        _, found, rest = path.replace(os.sep, "/").rpartition(f"/{package}/")
-        if found and roles.is_framework(package):  # Installed in editable mode.
-            return roles.package_role(f"{package}/{rest}", code.co_name), f"{package}/{rest}"
-        return role, path.removeprefix(self._working_folder)

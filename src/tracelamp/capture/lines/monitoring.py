@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from tracelamp.capture.lines.log import LineLog, Watch
-from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.capture.runtime.uncompiled import uncompiled
 from tracelamp.common.runfolder import LEAVE
 
 _monitoring: Any = getattr(sys, "monitoring", None)
@@ -18,7 +18,7 @@ _TOOL_IDS = (4, 3)  # The two that Python does not set aside, so cProfile and co
 _DEBUGGER_AND_COVERAGE_IDS = (0, 1)
 
 
-def _has_company() -> bool:
+def _another_tool_traces() -> bool:
     return sys.gettrace() is not None or any(map(_monitoring.get_tool, _DEBUGGER_AND_COVERAGE_IDS))
 
 
@@ -28,7 +28,7 @@ class MonitoringTracer:
         return _monitoring is not None and any(_monitoring.get_tool(tool) is None for tool in _TOOL_IDS)
 
     def __init__(self, log: LineLog) -> None:
-        self.had_company = _has_company()
+        self.was_shared = _another_tool_traces()
         self._log = log
         self._tool = next(tool for tool in _TOOL_IDS if _monitoring.get_tool(tool) is None)
         self._enter, self._by_event = self._callbacks()
@@ -43,7 +43,7 @@ class MonitoringTracer:
 
     def stop(self) -> bool:
         _monitoring.set_events(self._tool, 0)
-        self.had_company |= _has_company()
+        self.was_shared |= _another_tool_traces()
         for event in self._by_event:
             _monitoring.register_callback(self._tool, event, None)
         _monitoring.free_tool_id(self._tool)
@@ -52,7 +52,7 @@ class MonitoringTracer:
     @uncompiled
     def _callbacks(self) -> tuple[Callable[[FrameType], None], dict[int, Callable[..., Any]]]:
         log = self._log
-        write, now, due = log.fresh.extend, perf_counter_ns, log.context.due
+        write, now, alert = log.fresh.extend, perf_counter_ns, log.context.alert
         known, module_number, caller = log.watched, log.modules.number, sys._getframe
         owner, never_again, events = get_ident(), _monitoring.DISABLE, _monitoring.events
         muted_by: FrameType | None = None
@@ -94,8 +94,8 @@ class MonitoringTracer:
                 return never_again
             if muted_by is None and get_ident() == owner:
                 write((now(), watched[1] + line))
-                if due:
-                    log.context.attend()
+                if alert:
+                    log.context.on_safe_point()
             return None
 
         def on_start(code: CodeType, offset: int) -> Any:

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from tracelamp.capture.lines.log import LineLog, Watch
-from tracelamp.capture.uncompiled import uncompiled
+from tracelamp.capture.runtime.uncompiled import uncompiled
 from tracelamp.common.runfolder import LEAVE
 
 _Callback = Callable[[FrameType, str, Any], Any]
@@ -34,7 +34,7 @@ class SettraceTracer:
     def stop(self) -> bool:
         """Returns whether it traced until now."""
         if get_ident() != self._thread:
-            self._log.context.due.append("stopped")  # Its next line then takes it off.
+            self._log.stop_at_next_event()
             return True
         stayed_on = sys.gettrace() is self._on_call
         if stayed_on:
@@ -48,14 +48,14 @@ class SettraceTracer:
     @uncompiled
     def _callbacks(self) -> _Callback:
         log = self._log
-        write, now, due = log.fresh.extend, perf_counter_ns, log.context.due
+        write, now, alert = log.fresh.extend, perf_counter_ns, log.context.alert
         known, module_number = log.watched, log.modules.number
         shortcuts: dict[int, tuple[int, _Callback] | None] = {}
         muted = False
 
-        def attend() -> None:
-            if "stopped" not in due:
-                log.context.attend()
+        def on_alert() -> None:
+            if not log.is_stopped:
+                log.context.on_safe_point()
             elif sys.gettrace() is on_call:
                 sys.settrace(None)
 
@@ -63,8 +63,8 @@ class SettraceTracer:
             def on_event(frame: FrameType, event: str, argument: Any) -> None:
                 if event == "line":
                     write((now(), place + (frame.f_lineno or 0)))
-                    if due:
-                        attend()
+                    if alert:
+                        on_alert()
                 elif event == "return":
                     write((now(), LEAVE))
 
@@ -147,7 +147,7 @@ class CallTracer:
 
     def stop(self) -> bool:
         if get_ident() != self._thread:
-            self._log.context.due.append("stopped")
+            self._log.stop_at_next_event()
             return True
         stayed_on = sys.getprofile() == self._on_event
         if stayed_on:
@@ -174,7 +174,7 @@ class CallTracer:
                 self._muted_by = frame
                 log.mute(watched)
         log.fresh.extend((perf_counter_ns(), token))
-        if "stopped" in log.context.due:
+        if log.is_stopped:
             sys.setprofile(None)
-        elif log.context.due:
-            log.context.attend()
+        elif log.context.alert:
+            log.context.on_safe_point()

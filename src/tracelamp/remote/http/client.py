@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tracelamp.capture.request import Request
+from tracelamp.capture.policy.request import Request
 from tracelamp.common.errors import NothingToShowError, TracelampError, UsageError
 from tracelamp.common.text import printable
 

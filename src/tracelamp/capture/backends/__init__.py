@@ -1,1 +1,0 @@
-"""Collectors that a window starts and stops together."""

@@ -1,0 +1,50 @@
+"""JAX's hooks, and when its backend may be used."""
+
+import sys
+from functools import partial
+from importlib import import_module
+
+from tracelamp.capture.frameworks.base import Framework
+from tracelamp.capture.frameworks.jax.backend import JaxBackend
+from tracelamp.capture.frameworks.jax.hooks import CompileHook, JitCallHook
+from tracelamp.capture.policy import events
+from tracelamp.capture.policy.request import Request
+from tracelamp.capture.policy.steps import Source
+from tracelamp.common.text import encodable
+
+
+class Jax(Framework):
+    _was_used = False
+
+    def attach(self) -> None:
+        self.once_imported("jax", self._attach, has_backend=True)
+
+    def backend(self, request: Request, *, warm_up: bool) -> JaxBackend | None:
+        return JaxBackend(self.host.working_folder) if _has_started_a_device() else None
+
+    def start_server(self, port: int) -> object | None:
+        return import_module("jax.profiler").start_server(port) if "jax" in sys.modules else None
+
+    def _attach(self) -> None:
+        self._was_used = _has_started_a_device()
+        self.hook("steps from jitted functions", lambda: JitCallHook(partial(self.step_boundary, Source.JIT)))
+        self.hook("compilations", lambda: CompileHook(self._lowered, self._compiled))
+        self.yield_before("start_trace", "jax._src.profiler", "jax.profiler")
+
+    def _lowered(self) -> None:
+        if not self._was_used:
+            self._was_used = True
+            self.dispatcher.send(events.BackendsChanged())
+
+    def _compiled(self, function: str, duration_ns: int) -> None:
+        step, jax = self.dispatcher.policy.steps.finished, sys.modules["jax"]
+        # Step 0 ends at the first jitted call, so the rest of the loop's first turn is in step 1. An eager
+        # operation that is compiled there is seeing its first shapes, and is no recompilation.
+        if step == 1 and (hasattr(jax.numpy, function) or hasattr(jax.lax, function)):
+            step = 0
+        self.dispatcher.store.count_compilation(encodable(function), duration_ns, step)
+
+
+def _has_started_a_device() -> bool:
+    """Devices register their tracers as they start, and starting them is the job's to do."""
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))

@@ -1,1 +1,0 @@
-"""What marks steps with no change to the job's code."""

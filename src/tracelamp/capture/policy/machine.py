@@ -1,0 +1,59 @@
+"""The state machine: an event and the time come in, and orders go out."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tracelamp.capture.policy import events
+from tracelamp.capture.policy.orders import Order
+from tracelamp.capture.policy.reconcile import reconcile
+from tracelamp.capture.policy.state import Policy
+from tracelamp.capture.policy.transitions import answers, frameworks, process, requests, steps, timers
+
+TRANSITIONS: dict[type[events.Event], Callable[[Policy, Any], None]] = {
+    events.Started: process.started,
+    events.Ended: process.ended,
+    events.ThreadEnded: process.thread_ended,
+    events.Forked: process.forked,
+    events.HelperFound: process.helper_found,
+    events.SourceChanged: steps.source_changed,
+    events.StepBegan: steps.step_began,
+    events.StepEnded: steps.step_ended,
+    events.StepCancelled: steps.step_cancelled,
+    events.ModelReturned: steps.model_returned,
+    events.WorkBegan: frameworks.work_began,
+    events.BackendsChanging: frameworks.backends_changing,
+    events.BackendsChanged: frameworks.backends_changed,
+    events.DeviceAppeared: frameworks.device_appeared,
+    events.TensorsSwapping: frameworks.tensors_swapping,
+    events.OtherProfilerStarting: frameworks.other_profiler_starting,
+    events.PauseAsked: requests.pause_asked,
+    events.ResumeAsked: requests.resume_asked,
+    events.CaptureAsked: requests.capture_asked,
+    events.StopAsked: requests.stop_asked,
+    events.Tick: timers.tick,
+    events.Measured: timers.measured,
+    events.SafePoint: timers.safe_point,
+    events.StepOnOtherThread: timers.step_on_other_thread,
+    events.EndOnOtherThread: timers.end_on_other_thread,
+    events.Opened: answers.opened,
+    events.Unsafe: answers.unsafe,
+    events.PausesSet: answers.pauses_set,
+    events.Closed: answers.closed,
+    events.Saved: answers.saved,
+    events.Flushed: answers.flushed,
+    events.Aborted: answers.aborted,
+}
+# These come in every step of the job, so they call `reconcile` themselves, and only if something is recorded.
+_IN_EVERY_STEP = frozenset({events.StepBegan, events.StepEnded})
+_HEARD_WHEN_STOPPED = frozenset({events.Started, events.Aborted})
+
+
+def handle(policy: Policy, event: events.Event, now_ns: int, thread: int) -> list[Order]:
+    """If the last order has an answer, that must be the next event, on the same thread."""
+    policy.now_ns, policy.thread, policy.orders = now_ns, thread, []
+    kind = type(event)
+    if not policy.is_stopped or kind in _HEARD_WHEN_STOPPED:
+        TRANSITIONS[kind](policy, event)
+        if kind not in _IN_EVERY_STEP:
+            reconcile(policy)
+    return policy.orders

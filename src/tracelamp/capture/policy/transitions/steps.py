@@ -1,0 +1,154 @@
+"""What the beginning and the end of each step do to the plans and to the window."""
+
+from dataclasses import replace
+
+from tracelamp.capture.policy import events, orders
+from tracelamp.capture.policy.budget import Usage
+from tracelamp.capture.policy.orders import LogStep
+from tracelamp.capture.policy.plan import Plan
+from tracelamp.capture.policy.reconcile import reconcile
+from tracelamp.capture.policy.state import Goal, Policy
+from tracelamp.capture.policy.steps import OpenStep, Source
+from tracelamp.capture.policy.triggers import displaces
+from tracelamp.capture.policy.window import WindowState
+from tracelamp.common.lifecycle import Reason, State
+from tracelamp.common.stages import UNLABELLED, Label
+
+WARM_UP_STEPS = 2
+
+
+def source_changed(policy: Policy, event: events.SourceChanged) -> None:
+    """The steps counted so far were not steps after all, so the plans start over."""
+    source, window, is_block = event.source, policy.window, policy.request.is_whole_block
+    if source <= policy.steps.source:
+        return
+    policy.steps.restart(source)
+    policy.orders.append(orders.ForgetSteps())
+    _restart_plans(policy, source)
+    if window is not None:
+        window.step_count = 0
+    if not is_block:
+        policy.saved.demote_to_warm_up()
+        policy.orders.append(orders.ListWindows(policy.saved.entries))
+        if policy.initial.ended_by is None and policy.triggered is None:
+            policy.between_windows = State.WAITING
+            if window is not None:
+                window.is_warm_up = True
+    skip = policy.initial.request.skip
+    policy.goal.open_warm_up = skip > (WARM_UP_STEPS if source.marks_updates else 0)
+    if source.marks_updates:
+        # The first step is already over. It is taken to have begun with the window, or with the work.
+        opened_ns = (window.start_ns if window else policy.work_began_ns) or policy.now_ns
+        start_ns = opened_ns if is_block else max(opened_ns, policy.work_began_ns or 0)
+        policy.steps.open = OpenStep(start_ns, UNLABELLED, policy.thread)
+        if window is not None and skip == 0:
+            window.is_warm_up = False
+
+
+def _restart_plans(policy: Policy, source: Source) -> None:
+    request, initial = policy.request, policy.initial
+    was_over = initial.is_over((), policy.now_ns)
+    # Left to its defaults, a run of a language model shows both of its stages.
+    is_by_stage = source is Source.GENERATION and request.has_default_steps
+    initial.request = replace(request, by_stage=True, skip=0) if is_by_stage else request
+    initial.restart(by_stage=source is Source.FRAMEWORK)
+    if was_over and request.is_whole_block:
+        initial.finish_stage(None)
+    if policy.triggered is not None:
+        policy.triggered.restart(by_stage=False)
+        policy.triggered.first_step = 0
+
+
+def step_began(policy: Policy, event: events.StepBegan) -> None:
+    steps, now_ns, label = policy.steps, policy.now_ns, event.label
+    for rule in policy.rules:
+        is_free = policy.triggered is None or displaces(rule.trigger, policy.triggered.trigger)
+        if is_free and rule.fires(steps, now_ns, policy.window is not None):
+            policy.trigger(Plan(replace(policy.request, skip=0), rule.trigger, now_ns))
+    step = OpenStep(now_ns if now_ns > policy.ready_ns else policy.ready_ns, label, policy.thread)
+    plan, window = policy.triggered or policy.initial, policy.window
+    is_wanted = not plan.is_spent and plan.wants(steps.finished, label, now_ns)
+    if window is None and not is_wanted:
+        steps.open = step
+        return
+    policy.goal = Goal(open_for=plan if is_wanted else None, step=step, step_is_wanted=is_wanted)
+    if window is not None and window.is_warm_up:
+        if is_wanted:
+            window.close_for(Reason.STEPS)
+    elif window is not None:
+        # A server's stages interleave, so its window stays open for those that are yet to come.
+        stays_open = is_wanted or (plan.is_serving and not plan.is_over(steps.stages, now_ns))
+        if window.plan is plan and stays_open:
+            window.is_skipping = not is_wanted
+        else:
+            window.close_for(Reason.STEPS)
+    reconcile(policy)
+
+
+def step_ended(policy: Policy, event: events.StepEnded) -> None:
+    _end_step(policy, event.usage)
+    if policy.window is not None or policy.triggered is not None:
+        if not event.next_begins:
+            _leave_no_window_on_a_worker(policy)
+        reconcile(policy)
+
+
+def _end_step(policy: Policy, usage: Usage | None) -> None:
+    steps, window = policy.steps, policy.window
+    opened = steps.open
+    if opened is None:
+        return
+    step, recorded = steps.end(opened, policy.now_ns, window is not None), False
+    if window is not None and window.thread != opened.thread:
+        policy.orders.append(orders.NoteOnWindow("other-thread-missed", "some steps ran on it"))
+    elif window is not None:
+        recorded = window.add(step)
+    policy.orders.append(LogStep(step, recorded))
+    if steps.last_exceeded_ns is not None:
+        policy.orders.append(orders.LogSlowStep(opened, step, steps.last_exceeded_ns))
+    if window is not None or policy.triggered is not None or not policy.initial.is_spent:
+        counts_for = window.plan if window is not None and recorded and not window.is_warm_up else None
+        policy.initial.count(opened.label, policy.now_ns, recorded=counts_for is policy.initial)
+        if policy.triggered is not None:
+            policy.triggered.count(opened.label, policy.now_ns, recorded=counts_for is policy.triggered)
+        if window is not None and _is_complete(policy, window, opened.label, usage):
+            window.close_for(Reason.STEPS)
+
+
+def _is_complete(policy: Policy, window: WindowState, label: Label, usage: Usage | None) -> bool:
+    plan, finished = window.plan, policy.steps.finished
+    if window.is_warm_up:
+        # Where the skip allows, one step runs unrecorded, to recover from saving this window.
+        return finished >= min(WARM_UP_STEPS, plan.request.skip - 1)
+    if plan.request.flexible and usage is not None and not window.has_room_for_a_step(usage):
+        plan.finish_stage(label.stage)
+    is_over = plan.is_over(policy.steps.stages, policy.now_ns)
+    return is_over or not (plan.is_serving or plan.wants(finished, label, policy.now_ns))
+
+
+def _leave_no_window_on_a_worker(policy: Policy) -> None:
+    """Only its own thread can close a window, and a server's worker may now wait for good."""
+    window = policy.window
+    if window is not None and not window.is_warm_up and not window.plan.is_the_whole_block:
+        is_on_a_worker = window.thread == policy.thread != policy.main_thread
+        if is_on_a_worker and (window.plan.is_serving or window.plan.capture):
+            window.close_for(Reason.THREAD)
+
+
+def end_last_call(policy: Policy, usage: Usage | None) -> None:
+    """A module's call is a step until the next one, which will not come."""
+    if policy.steps.source is Source.MODULE:
+        _end_step(policy, usage)
+
+
+def step_cancelled(policy: Policy, event: events.StepCancelled) -> None:
+    if policy.steps.source is Source.FRAMEWORK:
+        policy.steps.open = None
+
+
+def model_returned(policy: Policy, event: events.ModelReturned) -> None:
+    """A client that waits for a capture must not have to wait for the worker's next call."""
+    window = policy.window
+    if window and window.plan.capture and policy.has_window_here() and policy.steps.source is Source.MODULE:
+        _end_step(policy, event.usage)
+        _leave_no_window_on_a_worker(policy)

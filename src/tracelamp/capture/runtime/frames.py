@@ -1,0 +1,39 @@
+"""Whose code a live frame runs. Traced lines and sampled stacks both go by this."""
+
+import os
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+from tracelamp.common import roles
+
+
+class Code(NamedTuple):
+    """All that decides a frame's role. Unlike the frame, it keeps none of the job's objects alive."""
+
+    file: str
+    function: str
+    module: str
+    is_generated: bool
+
+    @classmethod
+    def of(cls, frame: FrameType) -> "Code":
+        code, scope = frame.f_code, frame.f_globals
+        # Inductor's output defines that name, and may be in a cache folder of any name.
+        return cls(code.co_filename, code.co_name, str(scope.get("__name__")), "async_compile" in scope)
+
+    def classify(self, working_folder: str) -> tuple[roles.Role, str]:
+        """Its role, and its path as shown."""
+        role, path = roles.classify(self.file, self.function)
+        if path == "<string>" and self.module == "__main__" and sys.argv[:1] == ["-c"]:
+            return "user", path
+        if role != "user":
+            return role, path
+        if self.is_generated:
+            return "generated", Path(path).name
+        package = self.module.partition(".")[0]
+        _, found, rest = path.replace(os.sep, "/").rpartition(f"/{package}/")
+        if found and roles.is_framework(package):  # Installed in editable mode.
+            return roles.package_role(f"{package}/{rest}", self.function), f"{package}/{rest}"
+        return role, path.removeprefix(working_folder)
