@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tracelamp.capture.runtime.backend import WindowContext, clock_marks
+from tracelamp.capture.runtime.heap import HeapGrowth
 from tracelamp.capture.runtime.source import source_line
 from tracelamp.common import roles, runfolder, wire
 from tracelamp.common.text import encodable
 
+_HEAP_BYTES_A_FILE_BYTE = 4
 # Paths of protobuf field numbers.
 _STORED_BYTES = (1, 4, 2, 5, 6)  # XSpace: planes, event metadata, its value, stats, bytes.
 _FRAME_INDEX = (1, 17)  # HloProto: the module, its stack frame index.
@@ -25,6 +27,7 @@ class XlaBackend(ABC):
         self._working_folder = working_folder
         self._clock_marks: list[int] = []
         self._session: Any = None
+        self._heap = HeapGrowth()
 
     @abstractmethod
     def _job_is_profiling(self) -> bool: ...
@@ -39,6 +42,7 @@ class XlaBackend(ABC):
     def finish_dispatched_work(self) -> None: ...
 
     def start(self, context: WindowContext) -> bool:
+        self._context = context
         if self._job_is_profiling():
             context.note("other-profiler-active", "")
             return False
@@ -86,7 +90,7 @@ class XlaBackend(ABC):
         _inherited_sessions.append(self._session)  # Freeing it would wait for threads that the child lacks.
 
     def estimated_bytes(self) -> int:
-        return 0
+        return self._heap.bytes_while(not self._context.traces_lines()) // _HEAP_BYTES_A_FILE_BYTE
 
     def exempt_ns(self) -> int:
         return 0

@@ -22,7 +22,7 @@ class LinesBackend:
         self._stayed_on = self._exact = True
 
     def start(self, context: WindowContext) -> bool:
-        self._context = context
+        self._context, context.traces_lines = context, self._traces_lines
         self._log = LineLog(context, self._working_folder, self._modules)
         return self._start_tracer()
 
@@ -60,10 +60,18 @@ class LinesBackend:
         return {"file": runfolder.LINE_LOG, "exact": self._exact, "complete": self._stayed_on, **described}
 
     def estimated_bytes(self) -> int:
-        return self._log.estimated_bytes()
+        return self._log.estimated_bytes(with_operators=self._exact)
 
     def exempt_ns(self) -> int:
         return self._log.muted_ns()
+
+    def _traces_lines(self) -> bool:
+        tracer = self._tracer
+        return (
+            self._exact
+            and tracer is not None
+            and not (isinstance(tracer, SettraceTracer) and tracer.was_replaced)
+        )
 
     def _start_tracer(self) -> bool:
         kind = next((kind for kind in (MonitoringTracer, SettraceTracer, CallTracer) if kind.is_free()), None)

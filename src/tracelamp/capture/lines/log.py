@@ -125,12 +125,12 @@ class LineLog:
         del self.fresh[: len(fresh)]
         self._records.frombytes(struct.pack(f"{len(fresh)}q", *fresh))
 
-    def estimated_bytes(self) -> int:
+    def estimated_bytes(self, *, with_operators: bool) -> int:
         with self._packing:
             self._pack()
-            return self._estimated_bytes()
+            return self._with_operators() if with_operators else len(self._records) // 2 * _RECORD_BYTES
 
-    def _estimated_bytes(self) -> int:
+    def _with_operators(self) -> int:
         records, first, last = self._records, self._estimated_to, len(self._records) // 2 - 1
         if last > first:
             sampled = range(first, last, (last - first) // _GAPS_SAMPLED | 1)

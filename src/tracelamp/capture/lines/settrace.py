@@ -1,10 +1,11 @@
 """Tracers for Python before 3.12. Their callbacks run for every call, so they are written for speed."""
 
 import sys
+import weakref
 from collections.abc import Callable
 from threading import get_ident
 from time import perf_counter_ns
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 from tracelamp.capture.lines.log import LineLog, Watch
@@ -25,18 +26,26 @@ class SettraceTracer:
         self._log = log
         self._thread = get_ident()
         self._on_call = self._callbacks()
+        self._installed: Callable[[], object] = lambda: None
 
     def start(self, frame: FrameType) -> None:
         for running in self._log.running_frames(frame):
             running.f_trace = self._on_call(running, "call", None)
-        sys.settrace(self._on_call)
+        # A copy that only the interpreter holds, so that any thread can tell when another tool has replaced it.
+        installed = FunctionType(self._on_call.__code__, globals(), closure=self._on_call.__closure__)
+        self._installed = weakref.ref(installed)
+        sys.settrace(installed)
+
+    @property
+    def was_replaced(self) -> bool:
+        return self._installed() is None
 
     def stop(self) -> bool:
         """Returns whether it traced until now."""
         if get_ident() != self._thread:
             self._log.stop_at_next_event()
             return True
-        stayed_on = sys.gettrace() is self._on_call
+        stayed_on = self._is_installed()
         if stayed_on:
             sys.settrace(None)
         for running in self._log.running_frames(sys._getframe()):
@@ -44,6 +53,9 @@ class SettraceTracer:
                 running.f_trace, running.f_trace_lines = None, True
         # An exception in a callback removes the hook, and Ctrl-C often lands in one.
         return stayed_on or (sys.gettrace() is None and _is_interrupted())
+
+    def _is_installed(self) -> bool:
+        return sys.gettrace() is not None and sys.gettrace() is self._installed()
 
     @uncompiled
     def _callbacks(self) -> _Callback:
@@ -56,7 +68,7 @@ class SettraceTracer:
         def on_alert() -> None:
             if not log.is_stopped:
                 log.context.on_safe_point()
-            elif sys.gettrace() is on_call:
+            elif self._is_installed():
                 sys.settrace(None)
 
         def following_lines(place: int) -> _Callback:

@@ -32,6 +32,8 @@ class WindowContext:
     # often on the window's thread then calls `on_safe_point`, since only the main thread can be interrupted.
     alert: list[bool]
     on_safe_point: Callable[[], None]
+    # While this is so, the line log's size estimate covers the operators too. Otherwise each backend makes its own.
+    traces_lines: Callable[[], bool] = lambda: False
 
 
 class Backend(Protocol):

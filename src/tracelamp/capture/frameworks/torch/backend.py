@@ -15,6 +15,7 @@ from typing import Any
 from tracelamp.capture.frameworks.torch.processes import process_group_rank
 from tracelamp.capture.policy.request import Request
 from tracelamp.capture.runtime.backend import WindowContext, clock_marks
+from tracelamp.capture.runtime.heap import HeapGrowth
 from tracelamp.common import runfolder
 from tracelamp.common.ranks import launcher_rank
 
@@ -103,10 +104,11 @@ class TorchBackend:
         self._device_may_come_later = device_may_come_later
         self._device: str | None = None
         self._profiler: Any = None
+        self._heap = HeapGrowth()
         self._clock_marks: list[int] = []
 
     def start(self, context: WindowContext) -> bool:
-        torch = self._torch
+        torch, self._context = self._torch, context
         if self._job_is_profiling or torch.autograd._profiler_enabled():
             context.note("other-profiler-active", "")
             return False
@@ -212,7 +214,8 @@ class TorchBackend:
             self._torch.autograd._enable_record_function(False)
 
     def estimated_bytes(self) -> int:
-        return 0  # Kineto has no counter. The line log's estimate covers operators.
+        # An event takes about as much in Kineto's memory as in its file.
+        return self._heap.bytes_while("ops" not in self._off and not self._context.traces_lines())
 
     def exempt_ns(self) -> int:
         return 0
