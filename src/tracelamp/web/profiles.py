@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tracelamp.common import runfolder
+from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import TracelampError
 from tracelamp.common.stages import mode_name
 from tracelamp.remote.collect import collect
 from tracelamp.remote.job import Job
 from tracelamp.remote.live import STATUS, Capture, Member
-from tracelamp.web.fields import Asked, FieldError, folder_inside
+from tracelamp.web.fields import FieldError, ProfileRequest, folder_inside
 
 _TRAFFIC_SECONDS = 3600.0
 _ARM_SECONDS = 10.0
@@ -47,7 +48,7 @@ class Profiles:
     def rank_count(self) -> int:
         return len(self._job.ask_all(STATUS))
 
-    def start(self, asked: Asked) -> None:
+    def start(self, asked: ProfileRequest) -> None:
         with self._lock:
             if self._status["state"] == "saving":
                 self.wait()
@@ -90,13 +91,14 @@ class Profiles:
         if self._finisher is not None:
             self._finisher.join(_SAVE_SECONDS)
 
-    def _finish(self, capture: Capture, asked: Asked) -> None:
+    def _finish(self, capture: Capture, asked: ProfileRequest) -> None:
         try:
             capture.wait(self._show)
             self._status = {**self._status, "state": "saving", "capture": capture.id}
             self._status |= {"problems": capture.failures(), "shortfalls": capture.shortfalls()}
             self._write_files(capture, asked)
         except Exception as error:
+            log_fault("a profile could not be finished")
             self._status["problems"] = [*self._status["problems"], str(error)]
         finally:
             self._status = {**self._status, "state": "idle"}
@@ -106,7 +108,7 @@ class Profiles:
         state = "armed" if progress["state"] == "armed" else "recording"
         self._status = {**self._status, "state": state, "recorded": progress["recorded"]}
 
-    def _write_files(self, capture: Capture, asked: Asked) -> None:
+    def _write_files(self, capture: Capture, asked: ProfileRequest) -> None:
         scratch = Path(tempfile.mkdtemp(prefix=".export-", dir=self._job.run_folder))
         try:
             if not collect(self._job.run_folder, capture.id, asked.request, scratch):
@@ -128,7 +130,7 @@ class Profiles:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def _export(self, source: Path, asked: Asked, stem: str, filters: list[str]) -> None:
+    def _export(self, source: Path, asked: ProfileRequest, stem: str, filters: list[str]) -> None:
         """In another process, since this one may be the job."""
         made = source / ".made.trace.json.gz"
         command = [sys.executable, "-m", "tracelamp", "export", str(source), "-o", str(made), *filters]
@@ -146,5 +148,5 @@ class Profiles:
         self._status["files"] = [*self._status["files"], str(folder / f"{stem}.trace.json.gz")]
 
 
-def _stem(asked: Asked) -> str:
+def _stem(asked: ProfileRequest) -> str:
     return "-".join(filter(None, (asked.prefix, asked.profile_id)))
