@@ -11,7 +11,7 @@ from tracelamp.common.errors import NothingToShowError, UsageError
 
 if TYPE_CHECKING:
     from tracelamp.capture.policy.request import Request
-    from tracelamp.remote.http.client import Order
+    from tracelamp.remote.http.client import CaptureSpec
     from tracelamp.remote.live import Member
 
 _TARGET_HELP = (
@@ -74,10 +74,10 @@ def capture(
         if is_xla:
             status = _from_xla(targets, seconds or _XLA_SECONDS, folder)
         elif targets[0].startswith(("http://", "https://")):
-            from tracelamp.remote.http.client import Order
+            from tracelamp.remote.http.client import CaptureSpec
 
             status = _from_server(
-                targets[0], api_key, Order(request, timeout, folder, server_dir, with_stack)
+                targets[0], api_key, CaptureSpec(request, timeout, folder, server_dir, with_stack)
             )
         else:
             status = _from_job(targets[0], request, timeout, folder)
@@ -104,14 +104,14 @@ def _from_xla(targets: list[str], seconds: float, folder: Path) -> int:
     return max((failure.exit_status for failure in failures), default=0)
 
 
-def _from_server(url: str, key: str | None, order: "Order") -> int:
+def _from_server(url: str, key: str | None, spec: "CaptureSpec") -> int:
     from tracelamp.remote.http import drive
 
-    failures, stages = drive.capture(url, key, order, options.say), order.request.stages
+    failures, stages = drive.capture(url, key, spec, options.say), spec.request.stages
     for failure in failures:
         options.say(f"{failure}.")
-    view = options.read([str(order.folder)], stage=stages[0] if len(stages) == 1 else None)
-    recording.summarise(view, order.folder, sys.stdout)
+    view = options.read([str(spec.folder)], stage=stages[0] if len(stages) == 1 else None)
+    recording.summarise(view, spec.folder, sys.stdout)
     return 1 if failures else 0
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import UsageError
 
 _PASSED_ON = [
@@ -33,20 +34,22 @@ def supervise(command: list[str], environment: dict[str, str], poll: Callable[[]
             job = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
             raise UsageError(f"Cannot start {command[0]}: {error.strerror}.") from error
-        witness = _Witness(job.pid, received) if hasattr(os, "fork") else None
+        probe = _GroupSignalProbe(job.pid, received) if hasattr(os, "fork") else None
         next_poll = 0.0
         while job.poll() is None:
             time.sleep(_TICK_SECONDS)
             while received:
                 number = received.pop(0)
-                if witness and not witness.also_received(number):
+                if probe and not probe.also_received(number):
                     job.send_signal(number)
             if time.monotonic() > next_poll:
                 next_poll = time.monotonic() + _POLL_SECONDS
-                with suppress(Exception):  # Nothing of ours may end the job.
+                try:
                     poll()
-        if witness:
-            witness.dismiss()
+                except Exception:  # Nothing of ours may end the job.
+                    log_fault("the launcher could not poll the run folder")
+        if probe:
+            probe.stop()
         return job.returncode
     finally:
         for number, handler in before.items():
@@ -66,11 +69,11 @@ def exit_as(status: int) -> NoReturn:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-class _Witness:
+class _GroupSignalProbe:
     """A process in our group that reports the signals it gets.
 
     Ctrl-C and most schedulers signal the whole group, so the job has those already, and a second
-    copy would cut its clean-up short. A signal that the witness did not get was for us alone.
+    copy would cut its clean-up short. A signal that this one did not get was for us alone.
     """
 
     def __init__(self, job: int, received: list[int]) -> None:
@@ -108,7 +111,7 @@ class _Witness:
         self._heard.remove(number)
         return True
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         os.kill(self._pid, signal.SIGKILL)
         os.waitpid(self._pid, 0)
         os.close(self._echoes)

@@ -38,7 +38,12 @@ Scheduler = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV. Findings go to stderr.")]
-Debug = Annotated[bool, typer.Option("--debug", callback=_set_debugging, help="Show tracebacks.")]
+Debug = Annotated[
+    bool,
+    typer.Option(
+        "--debug", callback=_set_debugging, help="Show tracebacks, also of faults that became findings."
+    ),
+]
 
 
 def say(message: str) -> None:

@@ -3,7 +3,6 @@
 import itertools
 import os
 import shlex
-import socket
 import sys
 import time
 from contextlib import suppress
@@ -15,15 +14,13 @@ import typer
 from tracelamp.cli import options
 from tracelamp.cli.report import TERMINAL_ROWS
 from tracelamp.common import runfolder
-from tracelamp.common.errors import OutputError, UsageError
-from tracelamp.common.processes import is_alive
+from tracelamp.common.claims import claim_for_command
+from tracelamp.common.errors import OutputError
 
 if TYPE_CHECKING:
     from tracelamp.analysis.view import View
 
 _RUNS = Path("tracelamp-runs")
-_TASK_VARIABLES = ("RANK", "NODE_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
-_NODE_OPTIONS = ("--nnodes", "--node-rank", "--node_rank", "--machine_rank")
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="DIR", help=f"Default: a new folder in {_RUNS}/.")
@@ -46,13 +43,8 @@ MinBatch = Annotated[
 Memory = Annotated[bool, typer.Option("--memory", help="Record torch's allocations too.")]
 
 
-def _is_one_of_many_launchers() -> bool:
-    return any(name in os.environ for name in _TASK_VARIABLES) or any(
-        at.startswith(_NODE_OPTIONS) for at in sys.argv
-    )
-
-
 def new_run_folder(chosen: Path | None, program: str) -> Path:
+    from tracelamp.remote.processes import is_alive
 
     try:
         if chosen is None:
@@ -70,18 +62,7 @@ def new_run_folder(chosen: Path | None, program: str) -> Path:
         raise OutputError(
             f"Cannot use {chosen} for the run: {error.strerror}. Give another with -o."
         ) from error
-    # The launchers of one job share a folder, so live processes may be in it: other hosts', or this one's other tasks'.
-    manifests, is_one_of_many = runfolder.peek_manifests(chosen).values(), _is_one_of_many_launchers()
-    used = any(
-        found.get("ended_ns")
-        if found.get("host") != socket.gethostname()
-        else not (is_one_of_many and is_alive(found.get("pid", 0)))
-        for found in manifests
-    )
-    if used or (chosen / runfolder.REPORT_PAGE).exists() or any(chosen.glob("*.xplane.pb")):
-        raise UsageError(
-            f"{chosen} already holds a run, and runs are never overwritten. Give a new folder with -o."
-        )
+    claim_for_command(chosen, is_alive)
     return chosen
 
 

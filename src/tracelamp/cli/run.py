@@ -13,9 +13,10 @@ from tracelamp.cli import options, recording
 from tracelamp.cli.program import command_for
 from tracelamp.cli.recording import quoted
 from tracelamp.common import runfolder
-from tracelamp.common.debug import is_debugging
+from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import UsageError
 from tracelamp.common.extras import needs_extra
+from tracelamp.common.lifecycle import Reason, State
 
 if TYPE_CHECKING:
     from tracelamp.web.listener import Listener
@@ -130,8 +131,7 @@ def run(
         forget_dead_processes()
         _summarise_run(folder, standby)
     except Exception as error:
-        if is_debugging():
-            raise
+        log_fault("the run could not be summarised")  # It is not raised, as the exit status is the job's.
         with suppress(OSError):
             options.say_failure(error)
     except (KeyboardInterrupt, SystemExit):
@@ -161,11 +161,11 @@ class _Announcer:
         if self._due is None:
             manifests = runfolder.peek_manifests(self._folder).values()
             finished = any(
-                (not window["warm_up"] or window["ended_by"] == "budget") and not window["capture"]
+                (not window["warm_up"] or window["ended_by"] == Reason.BUDGET) and not window["capture"]
                 for found in manifests
                 for window in found["windows"]
             )
-            if finished and not any(found["state"] == "recording" for found in manifests):
+            if finished and not any(found["state"] == State.RECORDING for found in manifests):
                 self._due = time.monotonic() + _ANNOUNCE_AFTER_SECONDS
         elif time.monotonic() > self._due:
             self._done = True

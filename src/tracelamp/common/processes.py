@@ -20,11 +20,3 @@ def proc_status(pid: int) -> dict[str, str]:
     except OSError:
         return {}
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-
-
-def lineage(pid: int) -> list[int]:
-    """A live process and its ancestors."""
-    found = [pid] if is_alive(pid) else []
-    while found and (parent := int(proc_status(found[-1]).get("PPid", 0))) > 1:
-        found.append(parent)
-    return found

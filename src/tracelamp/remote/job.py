@@ -9,9 +9,11 @@ from pathlib import Path
 
 from tracelamp.common import runfolder
 from tracelamp.common.errors import TracelampError, UsageError
-from tracelamp.common.processes import is_alive, lineage
+from tracelamp.common.lifecycle import State
+from tracelamp.common.ranks import evidence_of_work
 from tracelamp.common.sockets import Message
 from tracelamp.remote.peers import ANSWER_SECONDS, FolderPeer, GoneError, Peer, SilentError, local_peers
+from tracelamp.remote.processes import is_alive, lineage
 
 MOST_AT_ONCE = 256
 
@@ -56,10 +58,12 @@ class Job:
         peers = self._peers()
         with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
             alive = list(filter(None, threads.map(lambda peer: self._ask(peer, message, timeout), peers)))
-        best = max((_standing(process) for process in alive if process.status), default=0)
+        best = max((_evidence_of_work(process) for process in alive if process.status), default=0)
         # A rank that was restarted leaves its earlier self behind.
         answering = {process.rank for process in alive if process.status} - {None}
-        working = [at for at in alive if (_standing(at) == best if at.status else at.rank not in answering)]
+        working = [
+            at for at in alive if (_evidence_of_work(at) == best if at.status else at.rank not in answering)
+        ]
         return sorted(working, key=lambda process: (process.rank is None, process.rank, process.peer.pid))
 
     def require_alive(self, message: Message, timeout: float = ANSWER_SECONDS) -> list[Process]:
@@ -84,7 +88,7 @@ class Job:
         peers: list[Peer] = [peer for peer in local_peers() if os.path.realpath(peer.run_folder) == here]
         nearby = list(peers)
         for folder, manifest in runfolder.peek_manifests(self.run_folder).items():
-            is_dead = manifest["state"] == "stopped" or (
+            is_dead = manifest["state"] == State.STOPPED or (
                 manifest["host"] == socket.gethostname() and not is_alive(manifest["pid"])
             )
             if not is_dead and not any(peer.is_described_by(manifest) for peer in nearby):
@@ -109,10 +113,8 @@ class Job:
         except SilentError:
             _, manifest = self.manifest_of(peer) or (None, {})
             # On another host, a helper that was killed cannot be told from one that hangs.
-            is_helper = (
-                isinstance(peer, FolderPeer)
-                and manifest.get("rank") is None
-                and not manifest.get("step_source")
+            is_helper = isinstance(peer, FolderPeer) and not evidence_of_work(
+                manifest.get("rank"), manifest.get("step_source")
             )
             return None if is_helper else Process(peer, None, manifest.get("rank"))
         if status.get("refused") == "error":
@@ -129,6 +131,5 @@ def forget_dead_processes() -> None:
                     peer.ask({"command": "status"}, 0.1)
 
 
-def _standing(process: Process) -> int:
-    source = (process.status or {}).get("step_source")
-    return 2 if process.rank is not None or source not in (None, "module") else int(source is not None)
+def _evidence_of_work(process: Process) -> int:
+    return evidence_of_work(process.rank, (process.status or {}).get("step_source"))

@@ -12,6 +12,7 @@ from typing import Any
 from tracelamp.common import runfolder
 from tracelamp.common.errors import TracelampError
 from tracelamp.common.findings import some_of
+from tracelamp.common.lifecycle import Reason, State
 from tracelamp.common.sockets import Message
 from tracelamp.remote.job import MOST_AT_ONCE, Job, Process
 from tracelamp.remote.peers import FolderPeer, GoneError, SilentError
@@ -112,9 +113,9 @@ class Capture:
         asked, found = self.request["steps"], []
         for member in self.members:
             progress = member.progress
-            if asked and not member.problem and progress["windows"] and progress["ended_by"] != "steps":
+            if asked and not member.problem and progress["windows"] and progress["ended_by"] != Reason.STEPS:
                 recorded = dict.fromkeys(progress["expected"], 0) | progress["recorded"]
-                why = {"quiet": "no more came", "stop": "it was stopped"}.get(
+                why = {Reason.QUIET: "no more came", Reason.STOP: "it was stopped"}.get(
                     progress["ended_by"], "the job ended"
                 )
                 found.append(f"{member.process.name} recorded {counted(recorded, asked)}: {why}")
@@ -125,7 +126,7 @@ class Capture:
             return some_of((fault["detail"] for fault in progress["faults"]), "; ")
         if progress["windows"]:
             return None
-        if progress["ended_by"] == "no steps":
+        if progress["ended_by"] == Reason.NO_STEPS:
             return (
                 f"no step that was asked for began in {self._wait_seconds:g} s. Raise --timeout, or give --seconds "
                 "for a job that has no steps. If it hangs, see tracelamp ctl TARGET stacks"
@@ -166,7 +167,7 @@ class Capture:
         return int(max(following) + (0 if is_idle else math.ceil(lead / seconds)))
 
     def _arm(self, processes: list[Process], message: Message) -> bool:
-        """The first rank first, so that of two clients one gets them all. False if it came too late."""
+        """False if the step had begun. The first rank is armed alone, so two racing clients never split the ranks."""
         refusals: list[tuple[Process, Message]] = []
 
         def arm(member: Member) -> None:
@@ -218,7 +219,7 @@ class Capture:
     def _read_what_it_left(self, member: Member) -> None:
         _, manifest = self.job.manifest_of(member.process.peer) or (None, {"windows": []})
         saved = [entry for entry in manifest["windows"] if entry["capture"] == self.id]
-        if not saved or manifest["state"] == "recording":
+        if not saved or manifest["state"] == State.RECORDING:
             member.problem = "it ended before its window was saved"
             return
         member.progress = {

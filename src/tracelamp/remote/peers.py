@@ -11,8 +11,9 @@ from pathlib import Path
 
 from tracelamp.common import runfolder, sockets
 from tracelamp.common.errors import TracelampError
-from tracelamp.common.processes import is_alive, proc_status
+from tracelamp.common.lifecycle import State
 from tracelamp.common.sockets import Message
+from tracelamp.remote.processes import has_handler, is_alive
 
 ANSWER_SECONDS = 3.0
 _DUMP_SECONDS = 2.0
@@ -62,7 +63,7 @@ class SocketPeer:
         notes = self.path.with_suffix(sockets.NOTES_SUFFIX)
         with suppress(OSError, ValueError):
             # Without a handler the signal would kill.
-            if int(proc_status(self.pid).get("SigCgt", "0"), 16) >> (sockets.DUMP_SIGNAL - 1) & 1:
+            if has_handler(self.pid, sockets.DUMP_SIGNAL):
                 size = known = notes.stat().st_size
                 os.kill(self.pid, sockets.DUMP_SIGNAL)
                 deadline = time.monotonic() + _DUMP_SECONDS
@@ -98,7 +99,7 @@ class FolderPeer:
                 partial.write_text(json.dumps(message))
             # Listing the folder, unlike asking for one name, makes a network file system look again.
             while answered not in asked.parent.iterdir():
-                if json.loads((self.folder / runfolder.MANIFEST).read_bytes()).get("state") == "stopped":
+                if json.loads((self.folder / runfolder.MANIFEST).read_bytes()).get("state") == State.STOPPED:
                     raise GoneError(f"process {self.pid} has ended")
                 if time.monotonic() > deadline:
                     raise SilentError(f"process {self.pid} does not answer")

@@ -29,9 +29,8 @@ def _threads(dump: str) -> list[Message]:
             if at
         ]
         if places and "tracelamp/capture/" not in places[-1][1]:
-            _, path, line, _ = max(places, key=lambda place: roles.LINE_WORTH.get(place[0], 0))
-            frames = [
-                {"line": f"{at[1]}:{at[2]}", "function": at[3], "source": ""} for at in reversed(places)
-            ]
+            places.reverse()
+            _, path, line, _ = places[roles.owning_index([place[0] for place in places])]
+            frames = [{"line": f"{at[1]}:{at[2]}", "function": at[3], "source": ""} for at in places]
             threads.append({"name": block.partition(" (")[0], "line": f"{path}:{line}", "frames": frames})
     return threads

@@ -21,7 +21,9 @@ _GIVE_THE_KEY = "Give it with --api-key, or in TRACELAMP_API_KEY."
 
 
 @dataclass
-class Order:
+class CaptureSpec:
+    """What `tracelamp capture` is to take from a server."""
+
     request: Request
     timeout: float
     folder: Path

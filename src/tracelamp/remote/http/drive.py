@@ -5,27 +5,27 @@ from collections.abc import Callable
 from tracelamp.common.errors import TracelampError, UsageError
 from tracelamp.common.findings import some_of
 from tracelamp.common.stages import SERVING_STAGES
-from tracelamp.remote.http.client import Client, Order, json_object
+from tracelamp.remote.http.client import CaptureSpec, Client, json_object
 from tracelamp.remote.http.ours import Ours
 from tracelamp.remote.http.sglang import Sglang
 from tracelamp.remote.http.vllm import Vllm
 
 
-def capture(url: str, key: str | None, order: Order, say: Callable[[str], None]) -> list[str]:
-    """Puts the traces in the order's folder, and returns the ranks' failures."""
-    client = Client(url, key, order.timeout)
+def capture(url: str, key: str | None, spec: CaptureSpec, say: Callable[[str], None]) -> list[str]:
+    """Puts the traces in `spec.folder`, and returns the ranks' failures."""
+    client = Client(url, key, spec.timeout)
     kind = _identify(client)
     if kind is not Ours:
-        if order.request.memory:
+        if spec.request.memory:
             raise UsageError(
                 f"{kind.name} cannot record memory with its trace. Start it under tracelamp run for that."
             )
-        if unknown := set(order.request.stages) - set(SERVING_STAGES):
+        if unknown := set(spec.request.stages) - set(SERVING_STAGES):
             raise UsageError(
                 f"{kind.name} has no stage {some_of(unknown)}. Its stages are {', '.join(SERVING_STAGES)}."
             )
     say(f"{client.url} is {kind.name}")
-    return kind(client, order, say).capture()
+    return kind(client, spec, say).capture()
 
 
 def _identify(client: Client) -> type[Ours | Sglang | Vllm]:

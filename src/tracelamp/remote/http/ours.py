@@ -9,7 +9,7 @@ from pathlib import Path
 from tracelamp.common.errors import TracelampError
 from tracelamp.remote.collect import collect
 from tracelamp.remote.http import files
-from tracelamp.remote.http.client import POLL_SECONDS, SAVE_SECONDS, Client, Order
+from tracelamp.remote.http.client import POLL_SECONDS, SAVE_SECONDS, CaptureSpec, Client
 
 _NO_ROUTE = "Give the address at which the control app is mounted."
 
@@ -17,12 +17,12 @@ _NO_ROUTE = "Give the address at which the control app is mounted."
 class Ours:
     name = "a tracelamp control app"
 
-    def __init__(self, client: Client, order: Order, say: Callable[[str], None]) -> None:
-        self._client, self._order, self._say = client, order, say
+    def __init__(self, client: Client, spec: CaptureSpec, say: Callable[[str], None]) -> None:
+        self._client, self._spec, self._say = client, spec, say
 
     def capture(self) -> list[str]:
-        client, order, request = self._client, self._order, self._order.request
-        run_folder = order.server_folder or Path(client.get_object("/profile_status").get("run_folder", ""))
+        client, spec, request = self._client, self._spec, self._spec.request
+        run_folder = spec.server_folder or Path(client.get_object("/profile_status").get("run_folder", ""))
         if not run_folder.is_dir():
             raise TracelampError(
                 f"This machine cannot see the server's run folder, {run_folder}. Give the place where it is "
@@ -43,19 +43,19 @@ class Ours:
             with suppress(TracelampError):
                 client.send("POST", "/stop_profile", timeout=SAVE_SECONDS)
         status = client.get_object("/profile_status")
-        if not collect(run_folder, status["capture"], asdict(request), order.folder):
-            raise files.not_visible(run_folder) if status["files"] else client.no_traffic(order.timeout)
+        if not collect(run_folder, status["capture"], asdict(request), spec.folder):
+            raise files.not_visible(run_folder) if status["files"] else client.no_traffic(spec.timeout)
         for shortfall in status["shortfalls"]:
             self._say(shortfall)
         return list(status["problems"])
 
     def _wait(self) -> None:
-        deadline, has_begun = time.monotonic() + self._order.timeout, False
+        deadline, has_begun = time.monotonic() + self._spec.timeout, False
         while time.monotonic() < deadline:
             state = self._client.get_object("/profile_status").get("state")
             if state not in ("armed", "recording"):
                 return
             if state == "recording" and not has_begun:
-                request, has_begun = self._order.request, True
+                request, has_begun = self._spec.request, True
                 deadline = time.monotonic() + (request.seconds or request.max_seconds)
             time.sleep(POLL_SECONDS / 4)

@@ -15,7 +15,7 @@ from typing import Any
 from tracelamp.common.errors import TracelampError
 from tracelamp.common.stages import DECODE, PREFILL
 from tracelamp.remote.http import files
-from tracelamp.remote.http.client import POLL_SECONDS, QUIET_SECONDS, SAVE_SECONDS, Client, Order
+from tracelamp.remote.http.client import POLL_SECONDS, QUIET_SECONDS, SAVE_SECONDS, CaptureSpec, Client
 
 _NO_ROUTE = "That looks like a router or proxy. Give the address of the SGLang server itself."
 _NEVER = 2**62
@@ -26,14 +26,14 @@ _MOST_WINDOWS = 8
 class Sglang:
     name = "SGLang"
 
-    def __init__(self, client: Client, order: Order, say: Callable[[str], None]) -> None:
-        self._client, self._order, self._say = client, order, say
-        self._folder = (order.server_folder or order.folder).absolute()
+    def __init__(self, client: Client, spec: CaptureSpec, say: Callable[[str], None]) -> None:
+        self._client, self._spec, self._say = client, spec, say
+        self._folder = (spec.server_folder or spec.folder).absolute()
         self._ranks = 1
 
     def capture(self) -> list[str]:
         """Returns the ranks' failures."""
-        order, request, failures = self._order, self._order.request, []
+        spec, request, failures = self._spec, self._spec.request, []
         self._try_it()
         wanted = (
             dict.fromkeys(request.stages or [PREFILL, DECODE], request.steps or 1) if request.by_stage else {}
@@ -41,9 +41,9 @@ class Sglang:
         steps = request.steps and request.steps * (_STEPS_FOR_EACH_WANTED if wanted else 1)
         counts: Counter[str | None] = Counter()
         for number in range(_MOST_WINDOWS):
-            written = self._window(steps, QUIET_SECONDS * 2 if number else order.timeout)
+            written = self._window(steps, QUIET_SECONDS * 2 if number else spec.timeout)
             if not written and not number:
-                raise self._client.no_traffic(order.timeout)
+                raise self._client.no_traffic(spec.timeout)
             if written and len(written) < self._ranks:
                 failures.append(
                     f"only {len(written)} of {self._ranks} ranks wrote a trace. See the server's log"
@@ -74,15 +74,15 @@ class Sglang:
         self._ranks = len(written)
 
     def _window(self, steps: int | None, patience: float) -> list[Path]:
-        order, seconds = self._order, self._order.request.seconds
-        fields: dict[str, Any] = {"activities": ["CPU", "GPU", "XPU"], "with_stack": order.with_stack}
+        spec, seconds = self._spec, self._spec.request.seconds
+        fields: dict[str, Any] = {"activities": ["CPU", "GPU", "XPU"], "with_stack": spec.with_stack}
         # With a count it ends by itself, even if we are killed.
         profile_id = self._start(
             fields | {"record_shapes": True, "start_step": 1, "num_steps": steps or 10_000}
         )
         try:
             self._say("armed; waiting for a step")
-            began = self._wait(profile_id, seconds or order.request.max_seconds, patience)
+            began = self._wait(profile_id, seconds or spec.request.max_seconds, patience)
         except BaseException:
             with suppress(TracelampError):
                 if not self._stop():
@@ -92,7 +92,7 @@ class Sglang:
             self._disarm()
             return []
         return files.bring(
-            files.wait_for(lambda: self._files(profile_id), self._ranks), order.folder, move=True
+            files.wait_for(lambda: self._files(profile_id), self._ranks), spec.folder, move=True
         )
 
     def _wait(self, profile_id: str, longest: float, patience: float) -> bool:

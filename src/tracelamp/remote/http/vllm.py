@@ -3,14 +3,14 @@
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from tracelamp.common.errors import TracelampError, UsageError
 from tracelamp.common.stages import DECODE, PREFILL
 from tracelamp.remote.http import files
-from tracelamp.remote.http.client import POLL_SECONDS, QUIET_SECONDS, SAVE_SECONDS, Client, Order
+from tracelamp.remote.http.client import POLL_SECONDS, QUIET_SECONDS, SAVE_SECONDS, CaptureSpec, Client
+from tracelamp.remote.processes import command_lines
 
 _NO_ROUTE = (
     "vLLM has that route only when started with "
@@ -24,16 +24,16 @@ _SECONDS_WITHOUT_METRICS = 3.0
 class Vllm:
     name = "vLLM"
 
-    def __init__(self, client: Client, order: Order, say: Callable[[str], None]) -> None:
-        self._client, self._order, self._say = client, order, say
+    def __init__(self, client: Client, spec: CaptureSpec, say: Callable[[str], None]) -> None:
+        self._client, self._spec, self._say = client, spec, say
 
     def capture(self) -> list[str]:
-        client, order = self._client, self._order
+        client, spec = self._client, self._spec
         # A GET changes nothing, and gets 405 where the route exists.
         if (probe := client.send("GET", "/start_profile")).status_code != 405:
             client.require(probe, _NO_ROUTE)
-        folder = order.server_folder or _folder_of_local_server(client.url) or order.folder
-        if not folder.is_dir() and order.server_folder:
+        folder = spec.server_folder or _folder_of_local_server(client.url) or spec.folder
+        if not folder.is_dir() and spec.server_folder:
             raise UsageError(
                 f"This machine cannot see {folder}. Mount it here, or run tracelamp beside the server."
             )
@@ -45,22 +45,22 @@ class Vllm:
             stopped = client.send("POST", "/stop_profile", timeout=SAVE_SECONDS)
         client.require(stopped, _NO_ROUTE)
         if had_traffic is False:
-            raise client.no_traffic(order.timeout)
+            raise client.no_traffic(spec.timeout)
         written = files.wait_for(lambda: sorted(set(folder.glob("*.pt.trace.json*")) - earlier), 1)
-        if not written and folder == order.folder:
+        if not written and folder == spec.folder:
             raise TracelampError(
                 "vLLM wrote its trace to its own torch_profiler_dir, which it does not tell, and this machine "
                 "cannot see it in -o. Give that folder with --server-dir, or to tracelamp report."
             )
         if not written:
             raise files.not_visible(folder)
-        if not files.stage_counts(files.bring(written, order.folder, move=False), 0) and had_traffic is None:
-            raise client.no_traffic(order.request.seconds or _SECONDS_WITHOUT_METRICS)
+        if not files.stage_counts(files.bring(written, spec.folder, move=False), 0) and had_traffic is None:
+            raise client.no_traffic(spec.request.seconds or _SECONDS_WITHOUT_METRICS)
         return []
 
     def _wait(self) -> bool | None:
         """Whether it ran a step, or None if it does not say."""
-        request, first = self._order.request, self._counts()
+        request, first = self._spec.request, self._counts()
         self._say("armed; waiting for a step")
         if first is None:
             time.sleep(request.seconds or _SECONDS_WITHOUT_METRICS)
@@ -72,7 +72,7 @@ class Vllm:
             if counts != latest:
                 moved_at, began_at, latest = now, began_at or now, counts
             if began_at is None:
-                if now > moved_at + self._order.timeout:
+                if now > moved_at + self._spec.timeout:
                     return False
             elif now > began_at + (request.seconds or request.max_seconds) or (
                 request.steps and (now > moved_at + QUIET_SECONDS * 2 or self._has_enough(first, counts))
@@ -80,7 +80,7 @@ class Vllm:
                 return True
 
     def _has_enough(self, first: tuple[float, float], now: tuple[float, float]) -> bool:
-        request, steps, prefills = self._order.request, now[0] - first[0], now[1] - first[1]
+        request, steps, prefills = self._spec.request, now[0] - first[0], now[1] - first[1]
         done = {PREFILL: prefills, DECODE: steps - prefills}
         counts = [done.get(stage, steps) for stage in request.stages or done] if request.by_stage else [steps]
         return min(counts) >= (request.steps or 0)
@@ -99,10 +99,11 @@ def _folder_of_local_server(url: str) -> Path | None:
     parts = urlsplit(url)
     if parts.hostname not in ("localhost", "127.0.0.1", "::1"):
         return None
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            command = (process / "cmdline").read_text(errors="replace")
-            folder, port = _FOLDER_OPTION.search(command), re.search(r"--port[=\0](\d+)", command)
-            if folder and "vllm" in command and int(port[1] if port else 8000) == parts.port:
-                return (process / "cwd").resolve() / Path(folder[1]).expanduser()
+    for arguments, working_folder in command_lines():
+        command = "\0".join(arguments)
+        folder, port = _FOLDER_OPTION.search(command), re.search(r"--port[=\0](\d+)", command)
+        if folder and "vllm" in command and int(port[1] if port else 8000) == parts.port:
+            given = Path(folder[1]).expanduser()
+            if working_folder is not None or given.is_absolute():
+                return (working_folder or Path()) / given
     return None

@@ -1,0 +1,48 @@
+"""What the system says of a process on this machine."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+# What psutil raises for a process that has gone, and for a number that is no pid.
+_NO_SUCH_PROCESS = (psutil.NoSuchProcess, ValueError, OverflowError)
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.AccessDenied:
+        return True
+    except _NO_SUCH_PROCESS:
+        return False
+
+
+def lineage(pid: int) -> list[int]:
+    """A live process and its ancestors, short of the first process, which is everyone's."""
+    found = [pid] if is_alive(pid) else []
+    with suppress(psutil.Error):
+        while found and (parent := psutil.Process(found[-1]).ppid()) > 1:
+            found.append(parent)
+    return found
+
+
+def command_lines() -> Iterator[tuple[list[str], Path | None]]:
+    """Of every process that may be inspected, with its working folder if that may be too."""
+    for process in psutil.process_iter(["cmdline", "cwd"]):
+        if arguments := process.info["cmdline"]:
+            yield arguments, Path(process.info["cwd"]) if process.info["cwd"] else None
+
+
+def has_handler(pid: int, signal_number: int) -> bool:
+    """False where that cannot be known. psutil has nothing on signals, so this reads Linux's own mask."""
+    with suppress(OSError, ValueError):
+        mask = (
+            Path(f"/proc/{pid}/status")
+            .read_text(errors="replace")
+            .partition("\nSigCgt:")[2]
+            .partition("\n")[0]
+        )
+        return bool(int(mask, 16) >> (signal_number - 1) & 1)
+    return False
