@@ -93,15 +93,7 @@ def test_a_framework_in_editable_mode_owns_no_traced_or_sampled_line(tmp_path):
     assert not any("optax" in line for line in run.top("line")["line"])
 
 
-@pytest.mark.parametrize(
-    "imports",
-    [
-        "",
-        pytest.param(
-            "import torch", marks=pytest.mark.xfail(reason="the reader keeps only torch's source lines")
-        ),
-    ],
-)
+@pytest.mark.parametrize("imports", ["", "import torch"])
 def test_a_jax_job_keeps_its_source_text(tmp_path, imports):
     script = Script(
         tmp_path,

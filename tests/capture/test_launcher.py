@@ -1,5 +1,6 @@
 """Under `tracelamp run`, a program behaves as it does under plain Python."""
 
+import io
 import json
 import os
 import signal
@@ -12,6 +13,8 @@ import pytest
 from support import TRACELAMP, Script, cli, findings, times
 
 import tracelamp
+from tracelamp.analysis import report
+from tracelamp.cli import options, recording
 
 SELF_PORTRAIT = """
     import json, sys
@@ -159,3 +162,12 @@ def test_a_run_folder_holds_no_environment_and_opens_elsewhere(tmp_path):
     assert not any(b"hunter2" in path.read_bytes() for path in script.out.rglob("*") if path.is_file())
     script.path.unlink()
     assert "total = sum(range(10**6))" in cli("report", script.out.rename(tmp_path / "moved")).stdout
+
+
+def test_the_summary_and_the_page_share_one_report(tmp_path, monkeypatch):
+    with tracelamp.profile(tmp_path):
+        sum(range(100_000))
+    made, real = [], report.diagnose
+    monkeypatch.setattr(report, "diagnose", lambda *given: made.append(given) or real(*given))
+    recording.summarise(options.read([str(tmp_path)]), tmp_path, io.StringIO())
+    assert len(made) == 1 and (tmp_path / "report.html").exists()

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 from tracelamp.cli import options
-from tracelamp.cli.report import TERMINAL_ROWS
 from tracelamp.common import runfolder
 from tracelamp.common.claims import claim_for_command
 from tracelamp.common.errors import OutputError
@@ -72,13 +71,14 @@ def summarise(view: "View", folder: Path, out: TextIO) -> None:
     from tracelamp.render.terminal import Terminal
 
     view.require_something()
+    summary = report(view)
     try:
         print(file=sys.stderr)
-        Terminal(out).report(report(view, TERMINAL_ROWS))
+        Terminal(out).report(summary)
     except (BrokenPipeError, SystemExit):  # rich exits when its reader has gone.
-        write_page(view, folder / runfolder.REPORT_PAGE)
+        write_page(view, folder / runfolder.REPORT_PAGE, summary)
         raise
-    write_page(view, folder / runfolder.REPORT_PAGE)
+    write_page(view, folder / runfolder.REPORT_PAGE, summary)
     print(file=sys.stderr)
     more = f"\nFor more: tracelamp top {quoted(folder)} --by line,op" if view.windows else ""
     options.say(f"wrote {folder / runfolder.REPORT_PAGE}{more}")

@@ -6,8 +6,6 @@ import typer
 
 from tracelamp.cli import options
 
-TERMINAL_ROWS = 6
-
 
 def report(
     paths: options.Paths,
@@ -32,17 +30,18 @@ def report(
     from tracelamp.analysis.report import report as summarise
 
     view, peak = options.read(paths, rank, step, stage, scheduler), GivenPeak(peak_tflops, peak_gbps)
+    summary = summarise(view, peak=peak)
     if as_json:  # Even with no work in it: its findings say why.
         from tracelamp.render.as_json import report as report_json
 
-        options.print_json(report_json(summarise(view, peak=peak)))
+        options.print_json(report_json(summary))
     view.require_something()
     if not as_json:
         from tracelamp.render.terminal import Terminal
 
-        Terminal(sys.stdout).report(summarise(view, TERMINAL_ROWS, peak))
+        Terminal(sys.stdout).report(summary)
     if html is not None:
         from tracelamp.render.exports import write_page
 
-        write_page(view, html, peak)
+        write_page(view, html, summary)
         options.say(f"wrote {html}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tracelamp.analysis.flame import Flame, flame
-from tracelamp.analysis.rates import GivenPeak
+from tracelamp.analysis.report import Report
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import NothingToShowError, OutputError, UsageError
 from tracelamp.common.findings import Finding
@@ -121,12 +121,12 @@ def export(
     return job.findings
 
 
-def write_page(view: View, path: Path, peak: GivenPeak | None = None) -> None:
+def write_page(view: View, path: Path, summary: Report) -> None:
     from tracelamp.render.page.document import page
 
     view.require_something()
     with writing(path, view) as out:
-        out.write(page(view, peak).encode())
+        out.write(page(view, summary).encode())
 
 
 @contextmanager

@@ -6,8 +6,7 @@ from typing import Any
 
 from tracelamp.analysis import listing
 from tracelamp.analysis.flame_samples import FlameSamples, flame_samples
-from tracelamp.analysis.rates import GivenPeak
-from tracelamp.analysis.report import Report, report
+from tracelamp.analysis.report import Report
 from tracelamp.analysis.timeline import StepTimeline, timelines
 from tracelamp.analysis.view import View
 from tracelamp.common.findings import some_of
@@ -55,8 +54,8 @@ class _Texts:
         return [self(frame.kind), self(box_label(frame)), self(frame_label(frame))]
 
 
-def page_data(view: View, peak: GivenPeak | None) -> dict[str, Any]:
-    summary, texts, left_out = report(view, peak=peak), _Texts(), list[str]()
+def page_data(view: View, summary: Report) -> dict[str, Any]:
+    texts, left_out = _Texts(), list[str]()
     present = [metric for metric in METRICS if any(len(view.work(window, metric)) for window in view.windows)]
     metrics: list[Metric] = sorted(present, key=lambda metric: metric != summary.metric)
     tables = [table for metric in metrics for table in listing.tables(view, metric, _MOST_ROWS)]

@@ -1,6 +1,6 @@
 import json
 
-from tracelamp.analysis.rates import GivenPeak
+from tracelamp.analysis.report import Report, report
 from tracelamp.analysis.view import View
 from tracelamp.render.page.data import page_data
 from tracelamp.render.svg import asset
@@ -9,9 +9,9 @@ _SCRIPTS = ("common", "summary", "charts", "ranks", "source", "flame", "tables",
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
-def page(view: View, peak: GivenPeak | None = None) -> str:
+def page(view: View, summary: Report | None = None) -> str:
     # With no "<" in it, no name can end the element or start another.
-    data = json.dumps(page_data(view, peak), separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(page_data(view, summary or report(view)), separators=(",", ":")).replace("<", "\\u003c")
     script = "\n".join(asset(f"page/{name}.js") for name in _SCRIPTS)
     return f"""<!doctype html>
 <html lang="en">
