@@ -7,6 +7,7 @@ import threading
 from dataclasses import asdict
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -133,6 +134,34 @@ def test_a_pause_reaches_cuda_and_xpu_together_from_any_thread(tmp_path):
     finally:
         machine.dispatcher.stop()
     assert machine.abuses == []
+
+
+@pytest.mark.parametrize("action", ["start", "save"])
+def test_ctrl_c_inside_our_own_work_reaches_the_job_and_the_next_window_works(tmp_path, monkeypatch, action):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    machine, raised = Machine(tmp_path, whole_block=False, standby=True, every=2, steps=1), 0
+    monkeypatch.setattr(Device, action, interrupted)
+    for _ in range(8):
+        try:
+            machine.dispatcher.mark(Source.EXPLICIT, end=True, begin=True)
+        except KeyboardInterrupt:
+            raised += 1
+    machine.dispatcher.stop()
+    (manifest,) = manifests(tmp_path)
+    assert (raised, machine.running, machine.abuses, manifest["state"]) == (1, {}, [], "stopped")
+    assert manifest["windows"][-1]["steps"]
+
+
+def test_a_pause_from_a_signal_handler_that_interrupts_us_is_not_lost(tmp_path):
+    machine = Machine(tmp_path, whole_block=True)
+    try:
+        machine.dispatcher.guard.run(machine.answer, {"command": "pause", "activities": ["ops"]})
+        assert [device.off for device in machine.running.values()] == [{"ops"}, {"ops"}]
+    finally:
+        machine.dispatcher.stop()
 
 
 REQUESTS = [

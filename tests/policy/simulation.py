@@ -55,10 +55,7 @@ class Job:
         self._hand_over(events.StepOnOtherThread(source), thread)
         if source is not self.policy.steps.source:
             self.send(events.SourceChanged(source), thread)
-        now_ns = self.now_ns
-        self.send(events.StepEnded(begin, self.usage()), thread)
-        if begin:
-            self.send(events.StepBegan(label or Label()), thread, now_ns)
+        self.send(events.Step(source, True, begin, label or Label(), self.usage()), thread)
 
     def step(self, stage=None, batch_size=None, *, ms=10, mb=0, thread=MAIN):
         self.mark(label=Label(stage, batch_size), thread=thread)
@@ -137,11 +134,11 @@ class Job:
 
     # The runtime.
 
-    def send(self, event, thread=MAIN, now_ns=None):
+    def send(self, event, thread=MAIN):
         first = len(self.given)
         for _ in range(MOST_ANSWERS):
-            self.history.append((event, now_ns or self.now_ns, thread))
-            batch, event, now_ns = handle(self.policy, *self.history[-1]), None, None
+            self.history.append((event, self.now_ns, thread))
+            batch, event = handle(self.policy, *self.history[-1]), None
             self.given += batch
             for order in batch:
                 assert event is None, "an order that has an answer is the last of its batch"
@@ -183,16 +180,12 @@ class Job:
             case orders.Enter():
                 self.state = order.state
             case orders.LogStep():
-                self.log.append(order.step)
-                if order.recorded:
-                    assert self.window.start_ns <= order.step.start_ns <= order.step.end_ns
-                    self.window.steps.append(order.step)
+                assert order.duration_ns >= 0 and (self.window or not order.recorded)
+                self.log.append(order)
             case orders.LogSlowStep():
-                self.slow.append(order.step.step)
+                self.slow.append(order.number)
             case orders.ForgetSteps():
                 self.log.clear()
-                if self.window:
-                    self.window.steps.clear()
             case orders.ListWindows():
                 self.listed = list(order.entries)
             case orders.NoteOnWindow():
@@ -234,6 +227,8 @@ class Job:
         if not (order.is_forced or self.is_safe):
             return events.Unsafe()
         usage, self.closed, self.window = self.usage(), self.window, None
+        self.closed.steps = list(order.steps)
+        assert all(self.closed.start_ns <= step.start_ns <= step.end_ns for step in order.steps)
         if thread != self.closed.thread:
             assert self.policy.goal.end, "only the end of the recording is worth losing a window's operators"
             self.closed.notes.append(Note("window-lost"))

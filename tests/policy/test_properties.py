@@ -106,7 +106,7 @@ def test_the_runtime_is_never_misused_and_the_end_leaves_nothing_open(request_, 
         assert window is None or window.paused >= policy.paused
         if window is not None and job.is_safe:
             assert policy.window.closing is None and not policy.window.has_pending_switch
-        assert [step.step for step in job.log] == list(range(policy.steps.finished))
+        assert [step.number for step in job.log] == list(range(policy.steps.finished))
         for plan in (policy.initial, *policy.captures):
             assert plan.request.steps is None or max(plan.recorded.values(), default=0) <= plan.request.steps
     job.ctrl_c_at = None
@@ -116,7 +116,8 @@ def test_the_runtime_is_never_misused_and_the_end_leaves_nothing_open(request_, 
     assert all(plan.ended_by for plan in policy.captures)
     assert all(entry.ended_by != Reason.CANCEL for entry in job.listed)
     assert not any(
-        job.send(event) for event in (*SIGNALS, events.StepBegan(Label()), events.Ended(Reason.END))
+        job.send(event)
+        for event in (*SIGNALS, events.Step(policy.steps.source, True, True), events.Ended(Reason.END))
     )
 
 
@@ -167,7 +168,7 @@ def test_by_stage_takes_the_first_steps_of_each_in_one_window(stages, steps):
 def test_our_own_work_is_in_no_step():
     job = Job(skip=1, steps=1, every=2)
     job.updates(9, ms=10)
-    assert {step.end_ns - step.start_ns for step in job.log} == {10 * 10**6}
+    assert {step.duration_ns for step in job.log} == {10 * 10**6}
 
 
 def test_every_event_has_a_transition():

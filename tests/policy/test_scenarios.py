@@ -88,9 +88,7 @@ def test_a_worker_that_runs_no_traced_line_closes_its_window_at_its_next_step(is
     job.blocked.add(WORKER)
     job.wait(100, mb=11)
     assert job.window is not None
-    if is_in_a_step:
-        job.send(events.StepEnded(next_begins=True), WORKER)
-    job.send(events.StepBegan(Label()), WORKER)
+    job.mark(thread=WORKER)
     assert (job.window, endings(job), job.findings) == (None, ["budget"], ["budget-reached"])
 
 

@@ -63,6 +63,12 @@ def profile(
     return Profile(folder, request)
 
 
+class _Depth(threading.local):
+    """How many `step()` blocks this thread is inside."""
+
+    value = 0
+
+
 class Profile:
     """What `profile()` returns and its `with` block gives."""
 
@@ -70,7 +76,7 @@ class Profile:
         self.path = path
         self._request = request
         self._session: Session | None = None
-        self._depth = threading.local()
+        self._depth = _Depth()
 
     def __enter__(self) -> "Profile":
         outer = Session.current
@@ -121,8 +127,10 @@ class Profile:
 
 
 class _Step:
+    __slots__ = ("_depth", "_dispatcher", "_given")
+
     def __init__(
-        self, dispatcher: Dispatcher | None, depth: threading.local, given: tuple[object, object, object]
+        self, dispatcher: Dispatcher | None, depth: _Depth, given: tuple[object, object, object]
     ) -> None:
         self._dispatcher, self._depth, self._given = dispatcher, depth, given
 
@@ -130,15 +138,17 @@ class _Step:
     def __enter__(self) -> None:
         if being_traced() or self._dispatcher is None:
             return
-        self._depth.value = getattr(self._depth, "value", 0) + 1
-        if self._depth.value == 1:
-            label = checked_label(self._dispatcher.store, *self._given)
+        depth = self._depth.value = self._depth.value + 1
+        if depth == 1:
+            stage, batch_size, tokens = self._given
+            label = checked_label(self._dispatcher.store, stage, batch_size, tokens)
             self._dispatcher.mark(Source.EXPLICIT, end=True, begin=True, label=label)
 
     @uncompiled
     def __exit__(self, *exception: object) -> None:
         if being_traced() or self._dispatcher is None:
             return
-        self._depth.value = max(getattr(self._depth, "value", 0) - 1, 0)
-        if self._depth.value == 0:
+        depth = self._depth.value
+        self._depth.value = depth and depth - 1
+        if depth <= 1:
             self._dispatcher.mark(Source.EXPLICIT, end=True, begin=False)

@@ -56,7 +56,7 @@ class Commands:
         policy, store = self._policy, self._dispatcher.store
         manifest, steps, (rank, world_size) = store.manifest, policy.steps, store.rank()
         step, last, triggered, folder = steps.open, steps.last, policy.triggered, store.folder
-        since_ns = step.start_ns if step else last and last.end_ns
+        since_ns = step.start_ns if step else steps.last_end_ns
         return {
             "host": manifest.host,
             "pid": manifest.pid,
@@ -68,9 +68,9 @@ class Commands:
             "step_source": steps.source.stored_name,
             "steps_finished": steps.finished,
             "in_step": step is not None,
-            "stage": step.label.stage if step else last and last.stage,
+            "stage": step.label.stage if step else last.label.stage if last else None,
             "since_ns": since_ns and time.perf_counter_ns() - since_ns,
-            "last_step_ns": last and last.end_ns - last.start_ns,
+            "last_step_ns": steps.last_ns if last else None,
             "windows": len(manifest.windows),
             "captures": {plan.capture: self._progress(plan) for plan in list(policy.captures)},
         }

@@ -9,7 +9,7 @@ from tracelamp.capture.policy.request import Request
 from tracelamp.capture.policy.steps import Source
 from tracelamp.common.lifecycle import Reason
 from tracelamp.common.runfolder import Note, WindowEntry
-from tracelamp.common.stages import Label
+from tracelamp.common.stages import UNLABELLED, Label
 
 
 class Event:
@@ -57,13 +57,13 @@ class SourceChanged(Event):
 
 
 @dataclass(slots=True)
-class StepBegan(Event):
-    label: Label
+class Step(Event):
+    """The open step ends, the next begins, or both. It is ignored unless its source is the current one."""
 
-
-@dataclass(slots=True)
-class StepEnded(Event):
-    next_begins: bool  # At once, as when an optimizer's update divides two steps.
+    source: Source
+    ends: bool
+    begins: bool
+    label: Label = UNLABELLED  # Of the one that begins.
     usage: Usage | None = None  # Of the open window, where `Policy.needs_usage`.
 
 
@@ -155,7 +155,7 @@ class SafePoint(Event):
 
 @dataclass
 class StepOnOtherThread(Event):
-    """Precedes a step's events on a thread that is not the window's."""
+    """Precedes `Step` on a thread that is not the window's."""
 
     source: Source
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracelamp.capture.policy import events
+from tracelamp.capture.policy.events import Step
 from tracelamp.capture.policy.orders import Order
 from tracelamp.capture.policy.reconcile import reconcile
 from tracelamp.capture.policy.state import Policy
@@ -16,8 +17,7 @@ TRANSITIONS: dict[type[events.Event], Callable[[Policy, Any], None]] = {
     events.Forked: process.forked,
     events.HelperFound: process.helper_found,
     events.SourceChanged: steps.source_changed,
-    events.StepBegan: steps.step_began,
-    events.StepEnded: steps.step_ended,
+    events.Step: steps.step,
     events.StepCancelled: steps.step_cancelled,
     events.ModelReturned: steps.model_returned,
     events.WorkBegan: frameworks.work_began,
@@ -43,8 +43,6 @@ TRANSITIONS: dict[type[events.Event], Callable[[Policy, Any], None]] = {
     events.Flushed: answers.flushed,
     events.Aborted: answers.aborted,
 }
-# These come in every step of the job, so they call `reconcile` themselves, and only if something is recorded.
-_IN_EVERY_STEP = frozenset({events.StepBegan, events.StepEnded})
 _HEARD_WHEN_STOPPED = frozenset({events.Started, events.Aborted})
 
 
@@ -54,6 +52,8 @@ def handle(policy: Policy, event: events.Event, now_ns: int, thread: int) -> lis
     kind = type(event)
     if not policy.is_stopped or kind in _HEARD_WHEN_STOPPED:
         TRANSITIONS[kind](policy, event)
-        if kind not in _IN_EVERY_STEP:
-            reconcile(policy)
+        # Most of a job's steps end with no window and no plan about, and must cost next to nothing.
+        is_settled = kind is Step and policy.window is None and policy.triggered is None
+        if (is_settled or reconcile(policy)) and policy.next_step is not None:
+            steps.begin(policy, policy.next_step)
     return policy.orders

@@ -39,6 +39,7 @@ class SetPauses(Order):
 class Close(Order):
     """Stops collecting. Answered by `Closed`, or unless it is forced by `Unsafe`."""
 
+    steps: Sequence[StepRecord]
     at_last_step: bool  # What followed the window's last step is left out of it.
     is_forced: bool
 
@@ -80,19 +81,22 @@ class Enter(Order):
 
 @dataclass(slots=True)
 class LogStep(Order):
-    step: StepRecord
-    recorded: bool  # It belongs to the open window.
+    number: int
+    duration_ns: int
+    stage: str | None
+    recorded: bool
 
 
 @dataclass
 class LogSlowStep(Order):
-    opened: OpenStep
-    step: StepRecord
+    step: OpenStep
+    number: int
+    duration_ns: int
     usual_ns: int
 
 
 class ForgetSteps(Order):
-    """Those in the step log and in the open window."""
+    """Empties the step log."""
 
 
 @dataclass

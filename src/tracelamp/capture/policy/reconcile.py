@@ -9,16 +9,17 @@ from tracelamp.common.lifecycle import Reason, State, Trigger
 from tracelamp.common.stages import UNLABELLED
 
 
-def reconcile(policy: Policy) -> None:
-    """Gives one order, whose answer brings the policy back here. With none left to give, the event is over."""
+def reconcile(policy: Policy) -> bool:
+    """Gives one order, whose answer brings the policy back here. True if there was none left to give."""
     if policy.window is not None and policy.window.is_being_saved:
-        return
+        return False
     policy.announce()
     order = _order_with_no_window(policy) if policy.window is None else _order_for(policy, policy.window)
     if order is None:
         _settle(policy)
     else:
         policy.orders.append(order)
+    return order is None
 
 
 def _order_for(policy: Policy, window: WindowState) -> Order | None:
@@ -33,10 +34,10 @@ def _order_for(policy: Policy, window: WindowState) -> Order | None:
         window.close_for(Reason.PAUSE)
     if window.closing is not None and is_here and not goal.tried_to_close:
         goal.tried_to_close = True
-        return orders.Close(window.closing is Reason.STEPS, is_forced=False)
+        return orders.Close(window.steps, window.closing is Reason.STEPS, is_forced=False)
     if goal.force_close is not None:
         window.closing = goal.force_close
-        return orders.Close(at_last_step=False, is_forced=True)
+        return orders.Close(window.steps, at_last_step=False, is_forced=True)
     return None
 
 

@@ -62,6 +62,7 @@ class Policy:
         # The current event's.
         self.now_ns = self.thread = 0
         self.goal = Goal()
+        self.next_step: OpenStep | None = None  # It waits until the end of the last one has been acted on.
         self.orders: list[Order] = []
 
     @property

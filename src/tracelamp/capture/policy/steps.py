@@ -4,7 +4,6 @@ import statistics
 from dataclasses import dataclass
 from enum import IntEnum
 
-from tracelamp.common.runfolder import StepRecord
 from tracelamp.common.stages import Label
 
 MOST_STAGES = 64  # A job that names each step anew must not fill memory, or be recorded for ever.
@@ -55,21 +54,25 @@ class Steps:
         self.source = source
         self.finished = 0
         self.open: OpenStep | None = None
-        self.last: StepRecord | None = None
+        self.last: OpenStep | None = None
+        self.last_ns = 0  # How long that took.
         self.last_exceeded_ns: int | None = None  # The usual time, if the last step was slow.
         self._recent: dict[str | None, list[int]] = {}
         self._usual_ns: dict[str | None, int] = {}
 
-    def end(self, opened: OpenStep, now_ns: int, in_a_window: bool) -> StepRecord:
-        stage, batch_size, tokens = opened.label
-        self.open = None
-        self.last = step = StepRecord(self.finished, opened.start_ns, now_ns, stage, batch_size, tokens)
+    def end(self, opened: OpenStep, now_ns: int, in_a_window: bool) -> None:
+        stage = opened.label.stage
+        self.open, self.last, self.last_ns = None, opened, now_ns - opened.start_ns
         self.finished += 1
         if stage is not None and stage not in self.stages and len(self.stages) < MOST_STAGES:
             self.stages.append(stage)
         if self._slow_multiple is not None:
-            self._compare_with_usual(stage, now_ns - opened.start_ns, in_a_window)
-        return step
+            self._compare_with_usual(stage, self.last_ns, in_a_window)
+
+    @property
+    def last_end_ns(self) -> int | None:
+        last = self.last
+        return None if last is None else last.start_ns + self.last_ns
 
     def slow_after_ns(self, stage: str | None, in_a_window: bool) -> int | None:
         """None until the usual time is known."""

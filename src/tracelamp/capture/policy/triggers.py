@@ -45,13 +45,12 @@ class AfterSlowStep(Rule):
         return self._request.on_slow is not None
 
     def fires(self, steps: Steps, now_ns: int, in_a_window: bool) -> bool:
-        if steps.last_exceeded_ns is None or steps.last is None:
+        if steps.last_exceeded_ns is None:
             return False
-        duration_ns = steps.last.end_ns - steps.last.start_ns
-        if now_ns < self._cool_until_ns and duration_ns < self._cooling_from_ns * _WORSE:
+        if now_ns < self._cool_until_ns and steps.last_ns < self._cooling_from_ns * _WORSE:
             return False
         self._cool_until_ns = now_ns + round(self._request.cool_down * 1e9)
-        self._cooling_from_ns = duration_ns
+        self._cooling_from_ns = steps.last_ns
         return True
 
 

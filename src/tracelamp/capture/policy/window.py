@@ -23,7 +23,7 @@ class WindowState:
     began_as_warm_up: bool
     is_warm_up: bool  # A change in the source of steps can change this, either way.
     start_ns: int | None = None  # None until it has opened.
-    step_count: int = 0
+    steps: list[StepRecord] = field(default_factory=list)
     closing: Reason | None = None  # Why it is to close, at the next safe point.
     is_complete: bool = False  # It takes no more steps, however long it must stay open.
     is_being_saved: bool = False
@@ -43,7 +43,7 @@ class WindowState:
         if self.is_complete or self.start_ns is None or step.start_ns < self.start_ns:
             return False
         is_seen = (self.suspended_since_ns or step.end_ns) > step.start_ns
-        self.step_count += is_seen
+        self.steps += [step] if is_seen else []
         return is_seen
 
     def pauses(self, by_user: Activities) -> SetPauses:
@@ -56,7 +56,7 @@ class WindowState:
         return self.suspended_since_ns is not None and now_ns - self.suspended_since_ns > longest_ns
 
     def has_room_for_a_step(self, usage: Usage) -> bool:
-        return usage.share(self.plan.request) * (self.step_count + 1) <= max(self.step_count, 1)
+        return usage.share(self.plan.request) * (len(self.steps) + 1) <= max(len(self.steps), 1)
 
     def limit_reached(self, usage: Usage, stage: str | None, in_a_step: bool, now_ns: int) -> Reason | None:
         plan = self.plan

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 
 from tracelamp.capture.policy import events
 from tracelamp.capture.policy.budget import Usage
-from tracelamp.capture.policy.events import Event, StepBegan, StepEnded
+from tracelamp.capture.policy.events import Event, Step
 from tracelamp.capture.policy.machine import handle
 from tracelamp.capture.policy.orders import AwaitClose, Order, Refuse
 from tracelamp.capture.policy.state import Policy
@@ -27,9 +27,10 @@ from tracelamp.common.stages import UNLABELLED, Label
 _HAND_OVER_SECONDS = 2.0
 _REQUEST_SECONDS = 30.0
 _BUSY = Refuse("busy", "it is saving a window, or is stuck in doing so")
-# Made once, as they come in every step.
-_UNLABELLED_STEP_BEGAN = StepBegan(UNLABELLED)
-_STEP_ENDED = (StepEnded(next_begins=False), StepEnded(next_begins=True))
+# By source, end and beginning. Making an event is a tenth of what a step costs in standby.
+_UNLABELLED_STEPS = [
+    [[Step(source, end, begin) for begin in (False, True)] for end in (False, True)] for source in Source
+]
 
 
 class Dispatcher:
@@ -76,11 +77,16 @@ class Dispatcher:
 
     def mark(self, source: Source, *, end: bool, begin: bool, label: Label = UNLABELLED) -> None:
         """Ends the open step, begins the next, or both."""
-        if source >= self._steps.source:
-            window = self._executor.window
-            if window is not None and window.owner != get_ident():
-                self._have_window_closed_by_its_thread(events.StepOnOtherThread(source))
-            self.guard.run(self._mark, source, end, begin, label)
+        if source is self._steps.source and self._executor.window is None:
+            step = (
+                _UNLABELLED_STEPS[source][end][begin]
+                if label is UNLABELLED
+                else Step(source, end, begin, label)
+            )
+            self.guard.run(self._dispatch, step)
+        elif source >= self._steps.source:
+            self._have_window_closed_by_its_thread(events.StepOnOtherThread(source))
+            self.guard.run(self._mark, Step(source, end, begin, label))
 
     def model_returned(self) -> None:
         if self._executor.window is not None:
@@ -146,18 +152,12 @@ class Dispatcher:
     def _dispatch_unless_helper(self, event: Event) -> None:
         self._dispatch(events.HelperFound() if self._environment.is_helper_process() else event)
 
-    def _mark(self, source: Source, end: bool, begin: bool, label: Label) -> None:
-        steps = self._steps
-        if source is not steps.source:
-            if source < steps.source:
-                return
-            self._dispatch_unless_helper(events.SourceChanged(source))
-        now_ns = perf_counter_ns()
-        if end and (steps.open is not None or not begin):
-            is_plain = self._executor.window is None
-            self._dispatch(_STEP_ENDED[begin] if is_plain else StepEnded(begin, self._usage()), now_ns)
-        if begin:
-            self._dispatch(_UNLABELLED_STEP_BEGAN if label is UNLABELLED else StepBegan(label), now_ns)
+    def _mark(self, step: Step) -> None:
+        if step.source > self._steps.source:
+            self._dispatch_unless_helper(events.SourceChanged(step.source))
+        now_ns = perf_counter_ns()  # Before measuring, which is no part of the step that ends.
+        step.usage = self._usage() if step.ends and self._steps.open is not None else None
+        self._dispatch(step, now_ns)
 
     def _usage(self) -> Usage | None:
         window = self._executor.window

@@ -53,7 +53,7 @@ class Executor:
             orders.Abandon: self._abandon,
             orders.NoteOnWindow: self._note_on_window,
             orders.Enter: self._enter,
-            orders.LogStep: self._log_step,
+            orders.LogStep: store.log.add,
             orders.LogSlowStep: self._log_slow_step,
             orders.ForgetSteps: self._forget_steps,
             orders.ListWindows: lambda order: store.list_windows(order.entries),
@@ -112,7 +112,7 @@ class Executor:
         try:
             usage = window.usage()
         finally:
-            window.stop(at_last_step=order.at_last_step)
+            window.stop(order.steps, at_last_step=order.at_last_step)
         return events.Closed(usage, window.record.findings, self._environment.is_helper_process())
 
     def _save(self, order: orders.Save) -> Event:
@@ -170,20 +170,13 @@ class Executor:
             self._sampler = SlowStepSampler(policy, self._store, self._environment.working_folder)
         self._environment.entered(state, order.source)
 
-    def _log_step(self, order: orders.LogStep) -> None:
-        self._store.log.add(order.step, order.recorded)
-        if order.recorded and self.window is not None:
-            self.window.record.steps.append(order.step)
-
     def _log_slow_step(self, order: orders.LogSlowStep) -> None:
         if self._sampler is not None:
-            self._sampler.store(order.opened, order.step, order.usual_ns)
+            self._sampler.store(order)
 
     def _forget_steps(self, order: orders.ForgetSteps) -> None:
         self._store.log.restart()
         self._store.is_stale = True
-        if self.window is not None:
-            self.window.record.steps.clear()
 
     def _flush(self, order: orders.Flush) -> Event:
         self.save_manifest()

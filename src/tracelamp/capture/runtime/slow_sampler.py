@@ -6,13 +6,14 @@ import sys
 import time
 from collections import Counter
 
+from tracelamp.capture.policy.orders import LogSlowStep
 from tracelamp.capture.policy.state import Policy
 from tracelamp.capture.policy.steps import LEAST_DELAY_NS, OpenStep
 from tracelamp.capture.runtime import stacks
 from tracelamp.capture.runtime.store import Store
 from tracelamp.capture.runtime.uncompiled import uncompiled
 from tracelamp.common.lifecycle import State
-from tracelamp.common.runfolder import SampledLine, SlowStep, StepRecord
+from tracelamp.common.runfolder import SampledLine, SlowStep
 
 _POLL_SECONDS = 0.01
 _SAMPLE_SECONDS = 0.004
@@ -37,19 +38,12 @@ class SlowStepSampler:
             self._is_running = False
             gc.callbacks.remove(self._collecting)
 
-    def store(self, opened: OpenStep, step: StepRecord, usual_ns: int) -> None:
+    def store(self, order: LogSlowStep) -> None:
         """Puts a slow step in the manifest, which keeps the worst."""
-        duration_ns, (sampled, samples), (collected, gc_ns) = (
-            step.end_ns - step.start_ns,
-            self._samples,
-            self._gc,
-        )
-        lines = self._lines(Counter(dict(samples))) if sampled is opened else []
-        gc_ns = min(gc_ns, duration_ns) if collected is opened else 0
-        slow, manifest = (
-            SlowStep(step.step, step.stage, duration_ns, usual_ns, gc_ns, lines),
-            self._store.manifest,
-        )
+        (sampled, samples), (collected, gc_ns), manifest = self._samples, self._gc, self._store.manifest
+        lines = self._lines(Counter(dict(samples))) if sampled is order.step else []
+        gc_ns = min(gc_ns, order.duration_ns) if collected is order.step else 0
+        slow = SlowStep(order.number, order.step.label.stage, order.duration_ns, order.usual_ns, gc_ns, lines)
         manifest.slow_step_count += 1
         worst = sorted([*manifest.slow_steps, slow], key=lambda known: known.usual_ns - known.duration_ns)
         manifest.slow_steps, self._store.is_stale = worst[:_STEPS_KEPT], True

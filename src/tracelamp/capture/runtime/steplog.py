@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 
+from tracelamp.capture.policy.orders import LogStep
 from tracelamp.capture.policy.steps import MOST_STAGES
-from tracelamp.common.runfolder import STEP_RECORD, StepRecord
+from tracelamp.common.runfolder import STEP_RECORD
 
 # After each this many records, one sums twice as many steps. A week of 10 ms steps takes about 20 MB.
 RECORDS_A_LEVEL = 32_768
@@ -20,6 +20,7 @@ class StepLog:
 
     def __init__(self, stages: list[str]) -> None:
         self.stages = stages
+        self._numbers: dict[str | None, int] = {None: _NO_STAGE}
         self.data_wait_ns = 0  # Since the last step ended.
         self._sums: dict[int, list[int]] = {}
         self._made = self._written = 0
@@ -32,19 +33,23 @@ class StepLog:
             self._unwritten.clear()
             self._made = self._written = 0
 
-    def add(self, step: StepRecord, recorded: bool) -> None:
-        time_ns, wait_ns, self.data_wait_ns = step.end_ns - step.start_ns, self.data_wait_ns, 0
-        stage = _NO_STAGE if step.stage is None else self._number(step.stage)
+    def add(self, step: LogStep) -> None:
+        time_ns, recorded, wait_ns, self.data_wait_ns = step.duration_ns, step.recorded, self.data_wait_ns, 0
+        stage = self._numbers.get(step.stage)
+        if stage is None:
+            stage = self._add_stage(step.stage or "")
         level = self._made // RECORDS_A_LEVEL
         sums = self._sums.get(stage)
         if sums is not None and sums[_RECORDED] != recorded:
             self._emit(self._sums.pop(stage))
             sums = None
         if sums is None and not level:
-            self._emit((step.step, 1, time_ns, time_ns, wait_ns, stage, recorded))
+            # The first level sums nothing, and all of it fits in what may stay unwritten.
+            self._made += 1
+            self._unwritten += STEP_RECORD.pack(step.number, 1, time_ns, time_ns, wait_ns, stage, recorded)
             return
         if sums is None:
-            sums = self._sums[stage] = [step.step, 1, time_ns, time_ns, wait_ns, stage, recorded]
+            sums = self._sums[stage] = [step.number, 1, time_ns, time_ns, wait_ns, stage, recorded]
         else:
             sums[_COUNT] += 1
             sums[_TIME] += time_ns
@@ -72,14 +77,14 @@ class StepLog:
             self._written += len(data)
             del self._unwritten[: len(data)]
 
-    def _emit(self, sums: Sequence[int]) -> None:
+    def _emit(self, sums: list[int]) -> None:
         self._made += 1
         if len(self._unwritten) < _MOST_UNWRITTEN:
             self._unwritten.extend(STEP_RECORD.pack(*sums))
 
-    def _number(self, stage: str) -> int:
-        if stage not in self.stages:
-            if len(self.stages) >= MOST_STAGES:
-                return _NO_STAGE
-            self.stages.append(stage)
-        return self.stages.index(stage)
+    def _add_stage(self, stage: str) -> int:
+        if len(self.stages) >= MOST_STAGES:
+            return _NO_STAGE
+        self._numbers[stage] = len(self.stages)
+        self.stages.append(stage)
+        return self._numbers[stage]

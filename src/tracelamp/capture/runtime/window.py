@@ -4,7 +4,7 @@ import gzip
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from tracelamp.capture.runtime.store import describe
 from tracelamp.capture.runtime.threads import ThreadWatch
 from tracelamp.common import runfolder
 from tracelamp.common.debug import log_fault
-from tracelamp.common.runfolder import SpanRecord, WindowRecord, add_note
+from tracelamp.common.runfolder import SpanRecord, StepRecord, WindowRecord, add_note
 from tracelamp.common.stages import label_text
 from tracelamp.common.text import encodable
 
@@ -87,8 +87,9 @@ class Window:
     def can_stop(self) -> bool:
         return all(backend.can_stop() for backend in self._backends)
 
-    def stop(self, *, at_last_step: bool) -> None:
+    def stop(self, steps: Sequence[StepRecord], *, at_last_step: bool) -> None:
         record = self.record
+        record.steps = list(steps)
         record.end_ns = record.steps[-1].end_ns if at_last_step and record.steps else time.perf_counter_ns()
         record.page_faults = page_faults() - self._faults_before
         spans.finish_log(self._spans, record.end_ns)

@@ -43,7 +43,7 @@ def closed(policy: Policy, event: events.Closed) -> None:
     plan, reason = window.plan, window.closing
     policy.is_helper |= event.is_helper
     note = _charge(policy, window, reason, event.usage)
-    is_worth_saving = (window.step_count or note or event.findings) or policy.saved.keeps_one_with_no_steps(
+    is_worth_saving = (window.steps or note or event.findings) or policy.saved.keeps_one_with_no_steps(
         reason, event.usage.busy_ns, is_warm_up=window.is_warm_up
     )
     if is_worth_saving and reason is not Reason.CANCEL and not policy.is_helper:
@@ -104,7 +104,8 @@ def flushed(policy: Policy, event: events.Flushed) -> None:
 
 
 def aborted(policy: Policy, event: events.Aborted) -> None:
-    window, policy.goal, policy.entered = policy.window, Goal(stay_closed=True), None
+    window = policy.window
+    policy.goal, policy.next_step, policy.entered = Goal(stay_closed=True), None, None
     if window is not None and event.window_is_open:
         window.start_ns = window.start_ns or policy.now_ns
     elif window is not None and window.start_ns is not None:

@@ -35,7 +35,7 @@ def thread_ended(policy: Policy, event: events.ThreadEnded) -> None:
 
 
 def forked(policy: Policy, event: events.Forked) -> None:
-    policy.window, policy.goal = None, Goal()
+    policy.window, policy.goal, policy.next_step = None, Goal(), None
     policy.orders.append(orders.Abandon())
     policy.stop()
 

@@ -12,6 +12,7 @@ from tracelamp.capture.policy.steps import OpenStep, Source
 from tracelamp.capture.policy.triggers import displaces
 from tracelamp.capture.policy.window import WindowState
 from tracelamp.common.lifecycle import Reason, State
+from tracelamp.common.runfolder import StepRecord
 from tracelamp.common.stages import UNLABELLED, Label
 
 WARM_UP_STEPS = 2
@@ -26,7 +27,7 @@ def source_changed(policy: Policy, event: events.SourceChanged) -> None:
     policy.orders.append(orders.ForgetSteps())
     _restart_plans(policy, source)
     if window is not None:
-        window.step_count = 0
+        window.steps = []
     if not is_block:
         policy.saved.demote_to_warm_up()
         policy.orders.append(orders.ListWindows(policy.saved.entries))
@@ -59,13 +60,26 @@ def _restart_plans(policy: Policy, source: Source) -> None:
         policy.triggered.first_step = 0
 
 
-def step_began(policy: Policy, event: events.StepBegan) -> None:
-    steps, now_ns, label = policy.steps, policy.now_ns, event.label
+def step(policy: Policy, event: events.Step) -> None:
+    if event.source is not policy.steps.source:
+        return
+    if event.ends and policy.steps.open is not None:
+        _end_step(policy, policy.steps.open, event.usage)
+    if event.begins:
+        policy.next_step = OpenStep(policy.now_ns, event.label, policy.thread)
+    elif event.ends and policy.window is not None:
+        _leave_no_window_on_a_worker(policy, policy.window)
+
+
+def begin(policy: Policy, step: OpenStep) -> None:
+    steps, now_ns, label = policy.steps, policy.now_ns, step.label
+    policy.next_step = None
     for rule in policy.rules:
         is_free = policy.triggered is None or displaces(rule.trigger, policy.triggered.trigger)
         if is_free and rule.fires(steps, now_ns, policy.window is not None):
             policy.trigger(Plan(replace(policy.request, skip=0), rule.trigger, now_ns))
-    step = OpenStep(now_ns if now_ns > policy.ready_ns else policy.ready_ns, label, policy.thread)
+    if step.start_ns < policy.ready_ns:
+        step.start_ns = policy.ready_ns
     plan, window = policy.triggered or policy.initial, policy.window
     is_wanted = not plan.is_spent and plan.wants(steps.finished, label, now_ns)
     if window is None and not is_wanted:
@@ -85,27 +99,17 @@ def step_began(policy: Policy, event: events.StepBegan) -> None:
     reconcile(policy)
 
 
-def step_ended(policy: Policy, event: events.StepEnded) -> None:
-    _end_step(policy, event.usage)
-    if policy.window is not None or policy.triggered is not None:
-        if not event.next_begins:
-            _leave_no_window_on_a_worker(policy)
-        reconcile(policy)
-
-
-def _end_step(policy: Policy, usage: Usage | None) -> None:
+def _end_step(policy: Policy, opened: OpenStep, usage: Usage | None) -> None:
     steps, window = policy.steps, policy.window
-    opened = steps.open
-    if opened is None:
-        return
-    step, recorded = steps.end(opened, policy.now_ns, window is not None), False
+    number, recorded = steps.finished, False
+    steps.end(opened, policy.now_ns, window is not None)
     if window is not None and window.thread != opened.thread:
         policy.orders.append(orders.NoteOnWindow("other-thread-missed", "some steps ran on it"))
     elif window is not None:
-        recorded = window.add(step)
-    policy.orders.append(LogStep(step, recorded))
+        recorded = window.add(StepRecord(number, opened.start_ns, policy.now_ns, *opened.label))
+    policy.orders.append(LogStep(number, steps.last_ns, opened.label.stage, recorded))
     if steps.last_exceeded_ns is not None:
-        policy.orders.append(orders.LogSlowStep(opened, step, steps.last_exceeded_ns))
+        policy.orders.append(orders.LogSlowStep(opened, number, steps.last_ns, steps.last_exceeded_ns))
     if window is not None or policy.triggered is not None or not policy.initial.is_spent:
         counts_for = window.plan if window is not None and recorded and not window.is_warm_up else None
         policy.initial.count(opened.label, policy.now_ns, recorded=counts_for is policy.initial)
@@ -126,19 +130,21 @@ def _is_complete(policy: Policy, window: WindowState, label: Label, usage: Usage
     return is_over or not (plan.is_serving or plan.wants(finished, label, policy.now_ns))
 
 
-def _leave_no_window_on_a_worker(policy: Policy) -> None:
+def _leave_no_window_on_a_worker(policy: Policy, window: WindowState) -> None:
     """Only its own thread can close a window, and a server's worker may now wait for good."""
-    window = policy.window
-    if window is not None and not window.is_warm_up and not window.plan.is_the_whole_block:
-        is_on_a_worker = window.thread == policy.thread != policy.main_thread
-        if is_on_a_worker and (window.plan.is_serving or window.plan.capture):
-            window.close_for(Reason.THREAD)
+    plan, is_on_a_worker = window.plan, window.thread == policy.thread != policy.main_thread
+    if (
+        is_on_a_worker
+        and (plan.is_serving or plan.capture)
+        and not (window.is_warm_up or plan.is_the_whole_block)
+    ):
+        window.close_for(Reason.THREAD)
 
 
 def end_last_call(policy: Policy, usage: Usage | None) -> None:
     """A module's call is a step until the next one, which will not come."""
-    if policy.steps.source is Source.MODULE:
-        _end_step(policy, usage)
+    if policy.steps.source is Source.MODULE and policy.steps.open is not None:
+        _end_step(policy, policy.steps.open, usage)
 
 
 def step_cancelled(policy: Policy, event: events.StepCancelled) -> None:
@@ -150,5 +156,5 @@ def model_returned(policy: Policy, event: events.ModelReturned) -> None:
     """A client that waits for a capture must not have to wait for the worker's next call."""
     window = policy.window
     if window and window.plan.capture and policy.has_window_here() and policy.steps.source is Source.MODULE:
-        _end_step(policy, event.usage)
-        _leave_no_window_on_a_worker(policy)
+        end_last_call(policy, event.usage)
+        _leave_no_window_on_a_worker(policy, window)

@@ -48,14 +48,14 @@ def measured(policy: Policy, event: events.Measured) -> None:
 
 
 def _is_idling(policy: Policy, window: WindowState) -> bool:
-    last = policy.steps.last
+    last_end_ns = policy.steps.last_end_ns
     return (
         window.plan.is_serving
         and not window.plan.is_the_whole_block
         and not window.began_as_warm_up
         and policy.steps.open is None
-        and last is not None
-        and policy.now_ns - max(last.end_ns, policy.ready_ns) > _IDLE_AFTER_NS
+        and last_end_ns is not None
+        and policy.now_ns - max(last_end_ns, policy.ready_ns) > _IDLE_AFTER_NS
     )
 
 
@@ -73,7 +73,7 @@ def step_on_other_thread(policy: Policy, event: events.StepOnOtherThread) -> Non
             _await_close(policy, window, Reason.STEPS)
         return
     # A timed capture that found no step opened on the main thread, and now one comes.
-    missed_steps = window.plan.capture and not window.step_count and policy.thread != policy.main_thread
+    missed_steps = window.plan.capture and not window.steps and policy.thread != policy.main_thread
     if window.closing is None and (is_generation or missed_steps):
         _await_close(policy, window, Reason.THREAD)
 
