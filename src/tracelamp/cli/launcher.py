@@ -98,7 +98,7 @@ class _GroupSignalProbe:
         while not select.select([lifeline], [], [], _TICK_SECONDS)[0]:
             while received:
                 os.write(echo, bytes([received.pop(0)]))
-        # We were killed outright. Without us in between, that would have been the job.
+        # The launcher got SIGKILL, which was meant for the job that it stands in for.
         os.kill(job, signal.SIGKILL)
 
     def also_received(self, number: int) -> bool:

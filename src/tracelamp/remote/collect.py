@@ -10,7 +10,7 @@ from typing import Any
 from tracelamp.common import runfolder
 from tracelamp.common.errors import OutputError
 
-# These are about the job's other windows.
+# Findings that are about the job's other windows, and so no part of a capture.
 _NOT_CARRIED = ("profiler-fault", "windows-rotated", "window-cut", "other-profiler-active")
 
 

@@ -26,7 +26,7 @@ def refusal(headers: Mapping[str, str], client: str | None, token: str | None) -
         scheme, _, given = headers.get("authorization", "").partition(" ")
         is_right = scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), token.encode())
         return None if is_right else (401, "Give the server's token, as Authorization: Bearer TOKEN.")
-    # A page whose own name has been pointed at this machine passes for same-site, but that name shows.
+    # After DNS rebinding a foreign page passes for same-site, but its name is still in the Host header.
     if (
         _is_remote(client or "")
         or _is_remote(_host_name(host))

@@ -95,8 +95,8 @@ def _open_between_marks(policy: Policy) -> Order | None:
 
 
 def _open(policy: Policy, plan: Plan, *, is_warm_up: bool = False) -> orders.Open:
-    policy.window = WindowState(plan, policy.thread, is_warm_up, is_warm_up)
-    # Such windows pile up, so compressing them is worth the job's time.
+    policy.window = WindowState(plan, policy.thread, began_as_warm_up=is_warm_up, is_warm_up=is_warm_up)
+    # Triggers, captures and stages leave many windows, so compressing those is worth the job's time.
     piles_up = plan.trigger is not Trigger.START or plan.request.by_stage or bool(plan.request.every)
     return orders.Open(plan.request, policy.state, compress=piles_up)
 

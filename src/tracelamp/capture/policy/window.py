@@ -47,7 +47,7 @@ class WindowState:
         return is_seen
 
     def pauses(self, by_user: Activities) -> SetPauses:
-        # Without operators no kernel has an owner, so they are collected even if left out, and then paused.
+        # Operators start with the device's collector whatever is asked, so they are left out by a pause.
         asked = by_user | ({"ops"} & {*self.plan.request.left_out})
         return SetPauses(EVERYTHING if self.is_skipping else asked, asked)
 

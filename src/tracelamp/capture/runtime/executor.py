@@ -179,6 +179,7 @@ class Executor:
         self._store.is_stale = True
 
     def _flush(self, order: orders.Flush) -> Event:
+        self._closed = None  # Still here only if an exception came between its close and its save.
         self.save_manifest()
         self._store.flush_log()
         return events.Flushed()

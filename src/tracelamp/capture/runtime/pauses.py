@@ -47,7 +47,7 @@ class Pauses:
                 with self._containing(backend, "finish its work"):
                     backend.finish_dispatched_work()
         self._begin(wanted, asked, time.perf_counter_ns())
-        # In the order of stopping when going off, and of starting when coming on.
+        # Backends switch off in the order in which they stop, and on in the order in which they start.
         for backend in reversed(backends) if wanted & changing else backends:
             if is_safe and may_switch:
                 with self._containing(backend, "pause"):

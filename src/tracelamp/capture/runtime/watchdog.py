@@ -35,7 +35,7 @@ class _LooksLikeDefault(int):
 
 
 class Watchdog:
-    """Calls `poll` from a thread of its own; `interrupted` and `terminated` run on the main thread."""
+    """Calls `poll` from a thread of its own. On the main thread, SIGURG calls `interrupted` and SIGTERM `terminated`."""
 
     def __init__(
         self, poll: Callable[[], None], interrupted: Callable[[], None], terminated: Callable[[], None]

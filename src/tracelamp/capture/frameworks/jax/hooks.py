@@ -9,6 +9,7 @@ from tracelamp.capture.frameworks.jax.backend import JaxBackend
 from tracelamp.capture.frameworks.patches import Patches
 from tracelamp.common import roles
 
+# The first function seen marks steps, unless another is called this many times to none of its own.
 _CALLS_TO_TAKE_OVER = 32
 _COMPILE_EVENTS = "/jax/core/compile/"
 _LOWERED, _COMPILED = "jaxpr_to_mlir_module_duration", "backend_compile_duration"
@@ -73,7 +74,8 @@ class JitCallHook(Patches):
         key = (module, getattr(function, "__qualname__", type(function).__name__))
         if key != self._marker:
             self._others[key] += 1
-            # A function called once was initialisation. Its one step stands for the new marker's first call.
+            # A marker that was called only once was set-up code, so another function takes over at its second
+            # call. The step that the set-up marked then counts in place of that function's first.
             needed = {0: 1, 1: 2}.get(self._marker_calls, _CALLS_TO_TAKE_OVER)
             if self._others[key] < needed:
                 return

@@ -37,7 +37,7 @@ def in_backward(torch: Any) -> bool:
 
 
 def _in_custom_function() -> bool:
-    """Its span is open in C++, where we cannot end it, and must not end in a later window."""
+    """A custom autograd.Function's span is open in C++. We cannot end it, and it must not end in a later window."""
     return any(
         frame.f_code.co_name == "apply" and frame.f_globals.get("__name__") == "torch.autograd.function"
         for frame, _ in traceback.walk_stack(sys._getframe())

@@ -67,7 +67,7 @@ class ModuleCallHook:
             raise AttributeError(f"Module.__call__ does not start by reading {_ATTRIBUTE}")
         self._descriptor = _Descriptor(self._read)
         self._classes: set[type] = set()
-        self._marker: Callable[[], Any] = _nothing
+        self._marker: Callable[[], Any] = _nothing  # A weak reference to the module whose calls mark steps.
         self._marker_has_weights = False
         self._marker_calls = 0
         # By name: a weak reference to a tensor would stop the job from swapping it.
@@ -92,6 +92,7 @@ class ModuleCallHook:
             vars(self._dynamo.callback_handler).pop("run_start_callbacks", None)
 
     def _place(self) -> None:
+        """Moves the descriptor to the classes that need it now, and off all others."""
         marker = self._marker()
         wanted = set() if marker is None else {type(marker)}
         if not self._compiled and (marker is None or not self._marker_has_weights or self._marker_calls < 2):
@@ -160,7 +161,7 @@ class ModuleCallHook:
             if not in_backward(self._torch) and (marker is module or self._adopt(module)):
                 self._marker_called(module)
                 if not on_main_thread() and not self._training:
-                    # A frame's locals go when its call returns.
+                    # The frame drops this local as the call returns, which tells us so without a wrapper.
                     reader.f_locals["tracelamp"] = CalledWhenDropped(self._on_worker_return)
         except Exception as error:
             self.remove()
