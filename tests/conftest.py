@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 from support import TOOLS, Browser, require, serving
@@ -31,6 +32,15 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     OMP_NUM_THREADS="1",
 )
+
+
+def pytest_runtest_setup(item):
+    """Servers that bind every interface start only where loopback is the only one."""
+    if any(map(item.get_closest_marker, ("xla_server", "docs", "sglang", "vllm"))):
+        up = [name for name, interface in psutil.net_if_stats().items() if interface.isup]
+        require(
+            up == ["lo"], "run this through its make target, which gives it a network with loopback alone"
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)
