@@ -109,6 +109,7 @@ def documents():
             ["report", JAX],
             ["top", TORCH, "--by", ",".join(KEYS)],
             ["top", TORCH, "--metric", "memory"],
+            ["whatif", TORCH, "--where", "phase=data", "--speedup", "inf"],
             ["check", TORCH],
             ["diff", TORCH, TORCH, "--fail-over", "5%"],
             ["diff", TORCH, TORCH, "--metric", "memory"],

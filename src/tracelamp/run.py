@@ -10,7 +10,7 @@ from tracelamp.analysis import top as tops
 from tracelamp.analysis.report import report
 from tracelamp.analysis.view import View
 from tracelamp.loading.load import load as load_recording
-from tracelamp.model.selection import Selection
+from tracelamp.model.selection import Selection, Where, parse_where
 from tracelamp.render import as_json, exports
 
 if TYPE_CHECKING:
@@ -28,11 +28,12 @@ def load(
     step: _Range = None,
     stage: str | None = None,
     scheduler: str | None = None,
+    step_range: str | None = None,
 ) -> "Run":
     """Reads files, folders, run folders, globs or URLs. The filters are the command line's: `step="2-4"`."""
     selection = Selection.parse(rank, step, stage)
     flat = [path for given in paths for path in ([given] if isinstance(given, str | os.PathLike) else given)]
-    return Run(View(load_recording(flat, None, scheduler), selection))
+    return Run(View(load_recording(flat, None, scheduler, step_range), selection))
 
 
 class Run:
@@ -54,25 +55,43 @@ class Run:
         return tables.spans(self._view)
 
     def top(
-        self, by: "str | Sequence[str]" = "op", *, metric: str | None = None, limit: int = 0
+        self,
+        by: "str | Sequence[str]" = "op",
+        *,
+        metric: str | None = None,
+        limit: int = 0,
+        where: Where = None,
     ) -> "pl.DataFrame":
         """Time by owner, largest first: the keys' columns, `time_ns` and `count`."""
         from tracelamp.analysis import tables
 
-        return tables.top_frame(tops.top(self._view, tops.parse_keys(by), self._view.metric(metric), limit))
+        view = self._view.narrowed(parse_where(where))
+        return tables.top_frame(tops.top(view, tops.parse_keys(by), view.metric(metric), limit))
 
     def report(self) -> dict[str, Any]:
         """What `tracelamp report --json` prints."""
         return as_json.report(report(self._view))
 
+    def whatif(self, where: Where, speedup: float | str, *, metric: str | None = None) -> dict[str, Any]:
+        """What `tracelamp whatif --json` prints: the period if that work, such as "phase=data", ran faster."""
+        from tracelamp.analysis import whatif
+
+        return as_json.whatif(
+            whatif.whatif(self._view, parse_where(where), whatif.parse_speedup(speedup), metric)
+        )
+
     def export(
-        self, path: _Path, *, format: str | None = None, metric: str | None = None, all_frames: bool = False
+        self,
+        path: _Path,
+        *,
+        format: str | None = None,
+        metric: str | None = None,
+        all_frames: bool = False,
+        where: Where = None,
     ) -> Path:
         """Writes a flame graph, timeline or table, in the format that the suffix names."""
-        target = Path(path)
-        exports.export(
-            self._view, target, exports.choose_format(target, format), metric, all_frames=all_frames
-        )
+        target, view = Path(path), self._view.narrowed(parse_where(where))
+        exports.export(view, target, exports.choose_format(target, format), metric, all_frames=all_frames)
         return target
 
     def sql(self, query: str) -> "pl.DataFrame":

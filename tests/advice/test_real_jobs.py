@@ -48,7 +48,7 @@ def test_the_profilers_overhead_is_not_in_the_ceiling(jobs):
 def test_a_cpu_step_is_split_by_phase_and_its_matmuls_have_rates(jobs):
     report = tracelamp.load(jobs.folder / "input-bound-False").report()
     for step in report["ranks"][0]["steps"]:
-        assert sum(step["breakdown"].values()) == step["duration_ns"]
+        assert sum(step["breakdown"].values()) == step["period_ns"]
         assert step["breakdown"]["data"] >= 40e6
         assert min(step["breakdown"][phase] for phase in ("forward", "backward", "optimizer")) > 0
     (rate,) = (

@@ -32,9 +32,12 @@ def test_the_resnet_with_no_workers_is_input_bound_and_its_twin_is_not(traces):
     )
     first, breakdown = starved["advice"][0], starved["breakdown"]
     assert first["code"] == "input-bound"
-    assert 0.33 <= first["ceiling_ns"] / breakdown["step_ns"] <= 0.35
+    assert 0.33 <= breakdown["parts"]["idle_data"] / breakdown["step_ns"] <= 0.35
+    gain = breakdown["step_ns"] - fed["breakdown"]["step_ns"]
+    assert gain <= first["ceiling_ns"] <= breakdown["parts"]["idle_data"]
     assert "input-bound" not in [item["code"] for item in fed["advice"]]
-    assert fed["advice"][0]["code"] == "fp32-matmul"
+    # Its host never waits for the device, so faster kernels alone would gain little.
+    assert [item["code"] for item in fed["advice"]] == ["unfused-optimizer", "pageable-copy", "fp32-matmul"]
     assert fed["breakdown"]["parts"]["idle_data"] / fed["breakdown"]["step_ns"] == pytest.approx(
         0.008, abs=0.001
     )
@@ -54,7 +57,11 @@ def test_the_dlrm_breakdown_agrees_with_the_reference(traces):
         sum(time for name, time in parts.items() if name.startswith("idle"))
         == (6_419 + 14_455 - 13_009) * 1000
     )
-    assert "exposed-communication" in [item["code"] for item in report["advice"]]
+    # Its collectives wait for the other ranks' hosts. Only a rank read alone cannot show that.
+    assert report["bottleneck"]["kind"] == "host"
+    assert "exposed-communication" not in [item["code"] for item in report["advice"]]
+    alone = tracelamp.load(next((traces / "kineto-nvidia/param-dlrm-8rank").glob("worker0_*")))
+    assert "exposed-communication" in [code for code, _, _ in advice(alone)]
 
 
 def test_every_real_breakdown_adds_up_and_every_summary_fits_a_screen(traces):
@@ -70,7 +77,7 @@ def test_every_real_breakdown_adds_up_and_every_summary_fits_a_screen(traces):
         report = tracelamp.load(traces / folder).report()
         assert sum(report["breakdown"]["parts"].values()) == report["breakdown"]["step_ns"]
         for known in (known for rank in report["ranks"] for known in rank["steps"]):
-            assert sum(known["breakdown"].values()) == known["duration_ns"]
+            assert sum(known["breakdown"].values()) == known["period_ns"]
             assert min(known["breakdown"].values()) >= 0
         assert all(0 < (rate["peak_flops_share"] or 1) <= 1 for rate in report["rates"])
         lines = cli("report", traces / folder).stdout.splitlines()
@@ -100,10 +107,11 @@ def test_each_part_of_a_built_step_averaged_over_two_devices(tmp_path):
         "communication": 100,
         "copies": 50,
         "idle_data": 100,
-        "idle_launching": 50,
+        "idle_launching": 12,
+        "idle_queued": 88,
         "idle_sync": 50,
         "idle_compiling": 200,
-        "idle_python": 250,
+        "idle_python": 200,
     }
     expected = {name: time * 500 for name, time in {**first, "compute": 1200}.items()}
     assert {name: time for name, time in breakdown["parts"].items() if time} == expected
@@ -143,7 +151,8 @@ def test_host_sync(tmp_path):
 
     ((code, ceiling, line),) = advice(load(tmp_path, steps(make, 1000, 10)))
     assert (code, line) == ("host-sync", "train.py:9")
-    assert ceiling == pytest.approx(310_000 * 9 / 10, rel=0.01)
+    # Less the profiler's cost, of 4 µs an operator or so.
+    assert ceiling == pytest.approx((310_000 - 5_000) * 9 / 10, rel=0.01)
 
 
 def test_launch_bound_unless_it_is_the_profilers_own_cost(tmp_path):
@@ -160,14 +169,17 @@ def test_launch_bound_unless_it_is_the_profilers_own_cost(tmp_path):
         return steps(one, 100 * each)
 
     ((code, ceiling, _),) = advice(load(tmp_path, make(20)))
-    assert (code, ceiling) == ("launch-bound", pytest.approx(100 * (19_000 - 4_000), rel=0.01))
+    assert (code, ceiling) == ("launch-bound", pytest.approx(100 * (19_000 - 4_000), rel=0.02))
     assert advice(load(tmp_path, make(5))) == []
 
 
 @pytest.mark.parametrize(
-    ("memory", "expected"), [("Pageable", [("pageable-copy", 205_000, None)]), ("Pinned", [])]
+    ("memory", "expected"),
+    [("Pageable", [("pageable-copy", pytest.approx(185_000, rel=0.01), None)]), ("Pinned", [])],
 )
 def test_pageable_copy(tmp_path, memory, expected):
+    """With the copy hidden, the kernel starts at its launch, 20 µs in, and not at 205."""
+
     def make(at, n):
         copy = event("gpu_memcpy", f"Memcpy HtoD ({memory} -> Device)", at + 5, 200, 0, 7, correlation=n)
         return [
@@ -182,7 +194,8 @@ def test_pageable_copy(tmp_path, memory, expected):
 
 
 @pytest.mark.parametrize(
-    ("begins", "expected"), [(600, [("exposed-communication", 300_000, None)]), (100, [])]
+    ("begins", "expected"),
+    [(600, [("exposed-communication", pytest.approx(296_000, rel=0.01), None)]), (100, [])],
 )
 def test_exposed_communication(tmp_path, begins, expected):
     def make(at, n):

@@ -43,6 +43,8 @@ def test_report_json_follows_the_filters(path):
                     "batch_size": None,
                     "tokens": None,
                     "paused_ns": 0,
+                    "period_ns": 100_000,
+                    "busy_ns": 37_000,
                 }
             ],
             "device": {"events": 2, "sum_ns": 37_000, "busy_ns": 37_000, "span_ns": 45_000},
@@ -158,7 +160,7 @@ def test_every_sql_column_is_documented(tmp_path):
         (section,) = (text for text in sections if text.startswith(f"`{table}`"))
         documented = {
             name
-            for row in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+            for row in re.findall(r"^\| (`.*?) \|", section.split("| Keys |")[0], re.MULTILINE)
             for name in re.findall(r"`(\w+)`", row)
         }
         assert documented == set(run.sql(f"SELECT * FROM {table}").columns)

@@ -119,7 +119,13 @@ def test_perfetto(run, tmp_path, perfetto):
         assert {name or f"[no {key}]": time for name, time in rows} == times(run, key)
     slices = query("SELECT category, count(*), sum(dur) FROM slice GROUP BY category ORDER BY category")
     spans = run.sql("SELECT kind, count(*), sum(duration_ns) FROM spans GROUP BY kind ORDER BY kind")
-    assert [tuple(row) for row in slices if row[0] is not None] == spans.rows()
+    assert [tuple(row) for row in slices if row[0] not in (None, "step")] == spans.rows()
+
+
+def test_perfetto_has_the_critical_path_as_a_track(run, tmp_path, perfetto):
+    query = perfetto(run.export(tmp_path / "a.pftrace", metric="critical"))
+    ((time, deepest),) = query("SELECT sum(dur), max(depth) FROM slice WHERE category = 'critical'")
+    assert (time, deepest) == (run.top("op", metric="critical")["time_ns"].sum(), 0)
 
 
 def test_perfetto_with_a_step_filter_is_that_step_alone(tmp_path, perfetto):

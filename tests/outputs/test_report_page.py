@@ -169,7 +169,8 @@ def test_it_stays_small_says_what_it_left_out_and_keeps_the_total(tmp_path, brow
     assert notebook.stat().st_size < 10e6
     page = browser.open(notebook.as_uri())
     inside = page.frame_locator("iframe")
-    assert "15,000 of the narrowest boxes" in inside.locator("#left-out").inner_text()
+    # The critical path has one more box, for the time between the operators.
+    assert "15,001 of the narrowest boxes" in inside.locator("#left-out").inner_text()
     assert inside.locator("#graph .box").first.inner_text() == "all: 180.0 ms"
     inside.get_by_role("navigation").get_by_role("button", name="Tables").click()
     assert page.problems == []

@@ -215,7 +215,7 @@ def test_one_export_has_chosen_ranks_on_one_clock(tmp_path, perfetto):
     ends = query("SELECT ts + dur FROM slice WHERE name LIKE 'nccl%' ORDER BY 1")
     assert len(ends) == 8 and ends[::2] == ends[1::2]
     flows = "SELECT count(DISTINCT slice_out), count(DISTINCT slice_in), count(*) FROM flow"
-    assert query(flows) == [[16, 16, 16]]
+    assert query(f"{flows} JOIN slice ON slice.id = slice_out WHERE category = 'launch'") == [[16, 16, 16]]
     ((names, pids),) = query("SELECT count(DISTINCT name), count(DISTINCT pid) FROM process WHERE pid > 0")
     assert names == pids >= 2
 

@@ -43,8 +43,9 @@ def test_a_killed_worker_is_an_error_that_names_its_file_and_costs_no_other(tmp_
     for rank in range(6):
         write(tmp_path, gpu_steps(), f"{rank}.json", distributedInfo={"rank": rank})
     monkeypatch.setattr(local, "_POOL_FROM_BYTES", 0)
-    monkeypatch.setattr(local, "parse", dies.on_rank_2)
-    run = tracelamp.load(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "parse", dies.on_rank_2)
+        run = tracelamp.load(tmp_path)
     assert [rank["rank"] for rank in run.report()["ranks"]] == [0, 1, 3, 4, 5]
     assert findings(run) == {"file-unreadable": 1}
     assert "2.json: the process that was reading it was killed" in run.findings[0]["message"]

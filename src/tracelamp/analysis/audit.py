@@ -4,12 +4,14 @@ from tracelamp.common.findings import Finding
 from tracelamp.measures.contents import Contents
 from tracelamp.measures.launches import LaunchAudit
 from tracelamp.measures.measure import Selected
+from tracelamp.measures.periods import Periods
 from tracelamp.model.stacks import INFERRED
 from tracelamp.model.summary import Summary
 
 
 def audit(selection: list[Selected]) -> list[Finding]:
     findings = [finding for at in selection for finding in (*at.window.findings, *LaunchAudit.merge([at]))]
+    findings += Periods.merge(selection)
     by_rank: dict[int, list[Selected]] = {}
     for at in selection:
         by_rank.setdefault(at.window.rank, []).append(at)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tracelamp.analysis.view import View
-from tracelamp.loading.windows import Window
 from tracelamp.model.arrays import NONE, sum_by
 from tracelamp.model.owners import PYTHON
 from tracelamp.model.stacks import BACKWARD, Frame, StackBuilder
+from tracelamp.model.summary import Summary
 from tracelamp.model.work import Metric
 
 _PLUMBING_ROLES = frozenset({"framework", "generated", "import", "backward"})
@@ -106,8 +106,7 @@ class Tree(StackBuilder):
 
 def flame(view: View, metric: Metric, *, all_frames: bool = False) -> Flame:
     tree = Tree()
-    for window in view.windows:
-        work = view.work(window, metric)
+    for window, work in view.works(metric):
         times, counts = (
             sum_by(work.stack, values, len(window.stacks)).tolist() for values in (work.time, work.count)
         )
@@ -117,7 +116,7 @@ def flame(view: View, metric: Metric, *, all_frames: bool = False) -> Flame:
     return tree.flame(metric)
 
 
-def graft(tree: Tree, window: Window, all_frames: bool) -> list[int]:
+def graft(tree: Tree, window: Summary, all_frames: bool) -> list[int]:
     """Adds a window's stacks to the tree. Returns the node of each."""
     frames = window.stacks.frames
     frame_of, phase_of = window.stacks.frame.tolist(), window.owners["phase"].tolist()

@@ -10,7 +10,8 @@ from tracelamp.analysis.view import View
 from tracelamp.model.arrays import NONE, Interner, group, sum_by
 from tracelamp.model.owners import NO_STAGE, PYTHON, UNOWNED
 from tracelamp.model.stacks import Frame
-from tracelamp.model.work import Metric
+from tracelamp.model.summary import Summary
+from tracelamp.model.work import Metric, Work
 
 _MOST_STAGES = 12
 _OTHER_STAGES = "[other stages]"
@@ -28,18 +29,18 @@ class FlameSamples:
 def flame_samples(view: View, metrics: list[Metric], most_nodes: int) -> FlameSamples:
     tree, samples, by_line = Tree(), Counter[tuple[int, Metric, str, str]](), Counter[tuple[int, str]]()
     stages: Interner[str] = Interner()
-    totals = {
-        metric: sum(int(view.work(window, metric).time.sum()) for window in view.windows)
-        for metric in metrics
-    }
-    for window in view.windows:
+    totals = {metric: sum(int(work.time.sum()) for _, work in view.works(metric)) for metric in metrics}
+    by_window: dict[int, tuple[Summary, list[tuple[Metric, Work]]]] = {}
+    for metric in metrics:
+        for window, work in view.works(metric):
+            by_window.setdefault(id(window), (window, []))[1].append((metric, work))
+    for window, works in by_window.values():
         nodes = np.array([*graft(tree, window, False), NONE], np.int32)
         nodes[nodes == NONE] = tree.push(NONE, Frame("unowned", PYTHON))
         names = [*(step.stage or NO_STAGE for step in window.steps), NO_STAGE]
         stage = np.minimum(stages.numbers(names), _MOST_STAGES)
         shown = [*list(stages)[:_MOST_STAGES], _OTHER_STAGES]
-        for metric in metrics:
-            work = view.work(window, metric)
+        for metric, work in works:
             keys = (
                 nodes[work.stack],
                 window.owners["phase"][work.stack],

@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from tracelamp.analysis.clocks import Clocks, estimate
+from tracelamp.analysis.links import Links, links
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.loading.windows import Window
 from tracelamp.measures.collectives import POINT_TO_POINT, Collectives, Matched
 from tracelamp.measures.costed import CostedOps
 from tracelamp.measures.measure import Selected
+from tracelamp.model.arrays import Array
 from tracelamp.model.owners import UNOWNED
 from tracelamp.model.selection import Selection
 
@@ -28,9 +32,29 @@ class _Work:
 
 @dataclass
 class Peers:
+    windows: list[Window]
     matched: Matched
     kinds: dict[int, int]  # Empty where no collective was matched.
     findings: list[Finding]
+
+    @cached_property
+    def clocks(self) -> Clocks:
+        return estimate(self.matched, len(self.windows))
+
+    @cached_property
+    def origins(self) -> Array:
+        """Beside the windows, on one clock."""
+        origins: Array = np.array([window.origin_ns for window in self.windows]) - self.clocks.sure_offset
+        return origins
+
+    @cached_property
+    def links(self) -> Links:
+        return links(list(self.windows), self.origins - self.origins.min(), self.matched)
+
+    @cached_property
+    def position(self) -> dict[int, int]:
+        """By a window's id."""
+        return {id(window): at for at, window in enumerate(self.windows)}
 
 
 def peers_of(windows: list[Window]) -> Peers | None:
@@ -41,7 +65,7 @@ def peers_of(windows: list[Window]) -> Peers | None:
     findings = [Finding("collectives-unmatched", matched.unmatched)] if matched.unmatched else []
     if len(distinct := sorted(set(kinds.values()))) > 1:
         findings.append(Finding("ranks-unlike", len(distinct), f"like rank {some_of(distinct)}"))
-    return Peers(matched, kinds, findings)
+    return Peers(windows, matched, kinds, findings)
 
 
 def _kinds(windows: list[Window]) -> dict[int, int]:

@@ -14,10 +14,13 @@ from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import WholeRun, whole_runs
 from tracelamp.common.findings import Finding
 from tracelamp.measures.allocations import Allocations, MemoryUse
-from tracelamp.measures.breakdown import Breakdown, StepParts
+from tracelamp.measures.breakdown import BUSY_PARTS, Breakdown, StepParts
 from tracelamp.measures.device_time import DeviceTime, DeviceUse
+from tracelamp.measures.idle_gaps import IdleGap, IdleGaps
+from tracelamp.measures.periods import Periods
+from tracelamp.measures.pieces import Cause
 from tracelamp.model.owners import UNOWNED
-from tracelamp.model.trace import Compilation
+from tracelamp.model.trace import Compilation, Step
 from tracelamp.model.work import Metric
 
 _TABLES = ("line", "module", "op", "kernel", "phase")
@@ -33,6 +36,8 @@ class StepTime:
     tokens: int | None
     paused_ns: int
     breakdown: dict[str, int]
+    period_ns: int
+    busy_ns: int
 
 
 @dataclass
@@ -44,9 +49,12 @@ class RankSummary:
 
 @dataclass
 class StepStatistics:
+    """Of periods."""
+
     first: int
     last: int
     median_ns: int
+    mean_ns: int
     fastest_ns: int
     slowest_ns: int
 
@@ -66,6 +74,8 @@ class Report:
     compilations: list[Compilation]
     diagnosis: Diagnosis
     breakdown: Breakdown | None
+    path_shares: dict[str, float]
+    idle_gaps: list[IdleGap]
     rates: list[Rate]
     memory: list[MemoryUse]
     cluster: Cluster | None
@@ -89,6 +99,8 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
                 step.tokens,
                 step.paused,
                 window.measure(StepParts).of_step(row),
+                int(window.measure(Periods).period[row]),
+                int(window.measure(Periods).busy[row]),
             )
             for row, step in enumerate(window.steps)
             if view.selection.admits(step)
@@ -97,16 +109,18 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
         device = DeviceUse.merge(list(of_rank))
         ranks[rank].device = device if device.events else None
     tops = {key: top(view, (key,), metric, rows) for key in _TABLES}
-    devices = [summary.device for summary in ranks.values() if summary.device]
-    span_ns = sum(device.span_ns for device in devices)
+    parts = StepParts.merge(view.selected)
+    is_on_a_device = parts is not None and parts.step_ns > 0 and BUSY_PARTS[0] in parts.parts
     together = cluster(view)
     return Report(
         metric=metric,
         total_ns=tops["op"].total_ns,
         ranks=list(ranks.values()),
-        steps=_statistics([step for summary in ranks.values() for step in summary.steps]),
+        steps=_statistics([pair for window in view.windows for pair in view.periods(window)]),
         device_names=sorted({name for window in view.windows for name in window.devices_used()}),
-        device_busy_share=sum(device.busy_ns for device in devices) / span_ns if span_ns else None,
+        device_busy_share=sum(map(parts.parts.__getitem__, BUSY_PARTS)) / parts.step_ns
+        if parts and is_on_a_device
+        else None,
         coverage=view.coverage(),
         tops={
             key: found for key, found in tops.items() if any(at.owners[0] not in UNOWNED for at in found.rows)
@@ -116,7 +130,11 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
         compilations=compilations(view),
         diagnosis=diagnose(view, together.stragglers if together else []),
         cluster=together,
-        breakdown=StepParts.merge(view.selected),
+        breakdown=parts,
+        path_shares={
+            str(cause): share for cause, share in zip(Cause, view.paths.whole_steps.shares(), strict=True)
+        },
+        idle_gaps=IdleGaps.merge(view.selected),
         rates=rates(view, peak or GivenPeak()),
         memory=Allocations.merge(view.selected),
         stages=by_stage(view),
@@ -125,8 +143,10 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
     )
 
 
-def _statistics(steps: list[StepTime]) -> StepStatistics | None:
+def _statistics(steps: list[tuple[Step, int]]) -> StepStatistics | None:
     if not steps:
         return None
-    numbers, times = [step.step for step in steps], [step.duration_ns for step in steps]
-    return StepStatistics(min(numbers), max(numbers), round(median(times)), min(times), max(times))
+    numbers, times = [step.number for step, _ in steps], [period for _, period in steps]
+    return StepStatistics(
+        min(numbers), max(numbers), round(median(times)), sum(times) // len(times), min(times), max(times)
+    )

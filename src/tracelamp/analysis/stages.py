@@ -25,7 +25,7 @@ class OpTime:
 
 @dataclass
 class StageRow:
-    """A step's time here runs on until the last kernel that it launched has ended."""
+    """Times are periods."""
 
     stage: str
     batch_size: int | None
@@ -68,9 +68,12 @@ def by_stage(view: View) -> list[StageRow]:
 
 def _add_steps(view: View, window: Window, keys: list[Key], tallies: dict[Key, Tally]) -> None:
     periods = window.measure(Periods)
-    time, busy, gap = periods.until_done, periods.working, periods.until_next
+    time, busy = periods.period, periods.working
+    gap = np.maximum([step.start for step in window.steps[1:]] - periods.bounds.end[:-2], 0)
+    # A stage whose only steps were cut short, or had no request, still gets its row.
+    whole = {key for key, is_whole in zip(keys, periods.bounds.is_whole, strict=False) if is_whole}
     for at, (key, known) in enumerate(zip(keys, window.steps, strict=True)):
-        if view.selection.admits(known):
+        if view.selection.admits(known) and (periods.bounds.is_whole[at] or key not in whole):
             tally = tallies.setdefault(key, Tally())
             tally.times.append(int(time[at]))
             tally.busy_ns += int(busy[at])
@@ -82,7 +85,7 @@ def _add_steps(view: View, window: Window, keys: list[Key], tallies: dict[Key, T
 
 
 def _add_ops(view: View, window: Window, keys: list[Key], tallies: dict[Key, Tally]) -> None:
-    work = view.work(window, view.default_metric)
+    work = view.filtered(window, window.work[view.default_metric])
     op = window.owners["op"][work.stack]
     groups, samples = group(work.step, op)
     columns = (work.step[samples], op[samples], sum_by(groups, work.time, len(samples)))

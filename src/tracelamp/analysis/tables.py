@@ -7,14 +7,19 @@ import polars as pl
 
 from tracelamp.analysis.top import Top
 from tracelamp.analysis.view import View
-from tracelamp.loading.windows import Window
 from tracelamp.measures.allocations import Allocations
+from tracelamp.measures.periods import Periods
 from tracelamp.model.arrays import NONE, Array, none, pick, runs
-from tracelamp.model.edges import EdgeKind
+from tracelamp.model.edges import EdgeKind, Edges
 from tracelamp.model.nesting import nest
 from tracelamp.model.owners import OWNER_KEYS
+from tracelamp.model.summary import Summary
 from tracelamp.model.trace import FusedOp, Kind, Trace, is_device_work
-from tracelamp.model.work import TIME_METRICS
+from tracelamp.model.work import TIME_METRICS, Work
+
+# Columns keep the places that they were released in, so later keys go at the end.
+_LATER_KEYS = ("category", "range", "call")
+_FIRST_KEYS = tuple(key for key in OWNER_KEYS if key not in _LATER_KEYS)
 
 
 def _texts(names: Sequence[str | None], numbers: Array) -> pl.Series:
@@ -26,18 +31,23 @@ def _rows(numbers: Array) -> pl.Series:
     return pl.Series(numbers, dtype=pl.Int64).replace(NONE, None)
 
 
-def _frame(window: Window, **columns: pl.Series | Array) -> pl.DataFrame:
+def _frame(window: Summary, **columns: pl.Series | Array) -> pl.DataFrame:
     count = len(next(iter(columns.values())))
     place = {"rank": np.full(count, window.rank, np.int64), "window": np.full(count, window.number, np.int32)}
     return pl.DataFrame({**place, **columns})
 
 
-def _step_columns(window: Window, rows: Array) -> dict[str, pl.Series]:
+def _step_columns(window: Summary, rows: Array) -> dict[str, pl.Series]:
     steps = window.steps
     return {
         "step": _rows(pick(np.array([step.number for step in steps], np.int64), rows)),
         "stage": _texts([step.stage for step in steps], rows),
     }
+
+
+def _labels(window: Summary, work: Work, key: str) -> pl.Series:
+    numbers, names = window.labelled(work, key)
+    return _texts(names, numbers % len(names or [0]))
 
 
 def _self_times(trace: Trace) -> Array:
@@ -54,7 +64,7 @@ def spans(view: View) -> pl.DataFrame:
     frames = []
     for window in view.windows:
         attributed = window.open()
-        trace, rows = attributed.trace, np.flatnonzero(view.admitted(window, attributed.step))
+        trace, rows = attributed.trace, np.flatnonzero(view.shown_spans(window, attributed))
         columns, track, stack = trace.spans, trace.spans.track[rows], attributed.stack[rows]
         owners = {key: _texts(window.owners.names, pick(window.owners[key], stack)) for key in OWNER_KEYS}
         frames.append(
@@ -69,11 +79,12 @@ def spans(view: View) -> pl.DataFrame:
                 start_ns=columns.start[rows],
                 duration_ns=columns.duration[rows],
                 self_ns=_self_times(trace)[rows],
-                **{key: column for key, column in owners.items() if key != "kernel"},
+                **{key: owners[key] for key in _FIRST_KEYS if key != "kernel"},
                 **_step_columns(window, attributed.step[rows]),
                 shape=_texts(trace.shapes, columns.shape[rows]),
                 correlation=_rows(columns.correlation[rows]),
                 stack=_rows(stack),
+                **{key: owners[key] for key in _LATER_KEYS},
             )
         )
     return pl.concat(frames, rechunk=False)
@@ -86,15 +97,36 @@ def edges(view: View) -> pl.DataFrame:
         attributed = window.open()
         chosen = attributed.edges.take(view.admitted(window, attributed.step[attributed.edges.target]))
         frames.append(
-            _frame(
-                window,
-                kind=_texts([kind.name.lower() for kind in EdgeKind], chosen.kind),
-                source=_rows(chosen.source),
-                target=_rows(chosen.target),
-                inferred=chosen.inferred,
+            _edge_frame(
+                window, chosen, np.full(len(chosen), window.rank), np.full(len(chosen), window.number)
             )
         )
+        if view.peers:
+            links, peers = view.peers.links, view.peers.windows
+            own = np.arange(len(links.row))[links.of_window(view.peers.position[id(window)])]
+            own = own[links.waits[own] & view.admitted(window, attributed.step[links.row[own]])]
+            late = links.last[own]
+            across = Edges.of(
+                EdgeKind.COLLECTIVE, links.row[late], links.row[own], inferred=links.inferred[own]
+            )
+            places = (
+                [getattr(peers[at], name) for at in links.window[late].tolist()]
+                for name in ("rank", "number")
+            )
+            frames.append(_edge_frame(window, across, *map(np.array, places)))
     return pl.concat(frames)
+
+
+def _edge_frame(window: Summary, edges: Edges, source_rank: Array, source_window: Array) -> pl.DataFrame:
+    return _frame(
+        window,
+        kind=_texts([kind.name.lower() for kind in EdgeKind], edges.kind),
+        source=_rows(edges.source),
+        target=_rows(edges.target),
+        inferred=edges.inferred,
+        source_rank=source_rank.astype(np.int64),
+        source_window=source_window.astype(np.int32),
+    )
 
 
 def attributes(view: View) -> pl.DataFrame:
@@ -119,22 +151,18 @@ def attributes(view: View) -> pl.DataFrame:
 
 def work(view: View) -> pl.DataFrame:
     frames = []
-    for window in view.windows:
-        for metric in TIME_METRICS:
-            rows = view.work(window, metric)
-            labels = {key: window.labelled(rows, key) for key in (*OWNER_KEYS, "shape")}
+    for metric in (*TIME_METRICS, "critical"):
+        for window, rows in view.works(metric):
             frames.append(
                 _frame(
                     window,
                     metric=_texts([metric], np.zeros(len(rows), np.int8)),
-                    **{
-                        key: _texts(names, numbers % len(names or [0]))
-                        for key, (numbers, names) in labels.items()
-                    },
+                    **{key: _labels(window, rows, key) for key in (*_FIRST_KEYS, "shape")},
                     **_step_columns(window, rows.step),
                     stack=_rows(rows.stack),
                     time_ns=rows.time.astype(np.int64),
                     count=rows.count.astype(np.int64),
+                    **{key: _labels(window, rows, key) for key in (*_LATER_KEYS, "thread", "stream")},
                 )
             )
     return pl.concat(frames)
@@ -151,6 +179,8 @@ def steps(view: View) -> pl.DataFrame:
         "paused_ns": pl.Int64,
         "batch_size": pl.Int64,
         "tokens": pl.Int64,
+        "period_ns": pl.Int64,
+        "busy_ns": pl.Int64,
     }
     rows = [
         (
@@ -163,9 +193,12 @@ def steps(view: View) -> pl.DataFrame:
             step.paused,
             step.batch_size,
             step.tokens,
+            int(window.measure(Periods).period[row]),
+            int(window.measure(Periods).busy[row]),
         )
         for window in view.windows
-        for step in view.steps(window)
+        for row, step in enumerate(window.steps)
+        if view.selection.admits(step)
     ]
     return pl.DataFrame(rows, schema, orient="row")
 

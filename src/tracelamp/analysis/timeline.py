@@ -10,7 +10,7 @@ import numpy as np
 from tracelamp.analysis.flame import as_shown
 from tracelamp.analysis.view import View
 from tracelamp.loading.windows import Window
-from tracelamp.measures.breakdown import StepParts
+from tracelamp.measures.periods import Periods, period_of, whole_steps
 from tracelamp.model.arrays import NONE, Array, runs
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.intervals import Intervals
@@ -43,7 +43,8 @@ class StepTimeline:
     title: str
     step: int | None
     rank: int
-    step_ns: int
+    step_ns: int  # On the host.
+    period_ns: int
     length_ns: int  # Until the last kernel that it launched has ended.
     tracks: list[str] = field(default_factory=list)
     boxes: list[Box] = field(default_factory=list)
@@ -54,17 +55,23 @@ class StepTimeline:
 
 def timelines(view: View) -> list[StepTimeline]:
     steps = [
-        (step, window, row)
-        for window in view.windows
-        for row, step in enumerate(window.steps)
-        if view.selection.admits(step)
+        (window.steps[row], window, row)
+        for window, rows in zip(view.windows, whole_steps(view.selected), strict=True)
+        for row in rows[rows != NONE].tolist()
     ]
     if not steps:
         return [_timeline("Whole trace", window, NONE) for window in view.windows[:1]]
-    steps.sort(key=lambda at: at[0].time)
+    steps.sort(key=lambda at: period_of(*at[1:]))
     ((commonest, _),) = Counter(step.stage for step, _, _ in steps).most_common(1)
     usual = [at for at in steps if at[0].stage == commonest]
-    typical, slowest = usual[(len(usual) - 1) // 2], steps[-1]
+    typical = usual[(len(usual) - 1) // 2]
+    # A step that is left out of the means can still be the slowest, as a last one that saves a checkpoint is.
+    every = [
+        (at.window.steps[row], window, row)
+        for window, at in zip(view.windows, view.selected, strict=True)
+        for row in np.flatnonzero(at.admitted[:-1]).tolist()
+    ]
+    slowest = max([typical, *every], key=lambda at: period_of(*at[1:]))
     chosen = {"Typical step": typical} | ({} if slowest is typical else {"Slowest step": slowest})
     return [_timeline(title, window, row) for title, (_, window, row) in chosen.items()]
 
@@ -73,9 +80,13 @@ def _timeline(title: str, window: Window, row: int) -> StepTimeline:
     attributed = window.open()
     trace, spans = attributed.trace, attributed.trace.spans
     step, ends = None if row == NONE else trace.steps[row], spans.start + spans.duration
-    start, length = (step.start, step.duration) if step else (0, int(window.measure(StepParts).time[NONE]))
+    start, length = (
+        (step.start, step.duration) if step else (0, int(window.measure(Periods).bounds.end[NONE]))
+    )
     end = int(ends[is_device_work(spans.kind) & (attributed.step == row)].max(initial=start + length))
-    found = StepTimeline(title, step.number if step else None, window.rank, length, max(end - start, 1))
+    found = StepTimeline(
+        title, step.number if step else None, window.rank, length, period_of(window, row), max(end - start, 1)
+    )
     found.pauses = [
         (at.start - start, at.end - start)
         for at in trace.pauses

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import UsageError
 from tracelamp.measures.allocations import Allocations
-from tracelamp.model.owners import OWNER_KEYS
+from tracelamp.model.owners import KEYS
 from tracelamp.model.summary import grouped
 from tracelamp.model.work import Metric
 
-KEYS = (*OWNER_KEYS, "step", "stage", "rank", "shape")
+__all__ = ["KEYS", "Row", "Top", "parse_keys", "source_of", "sources", "tells_apart", "top"]
+
 _NEXT_TO_ALL = 0.95
 
 
@@ -54,7 +55,13 @@ def top(view: View, keys: tuple[str, ...], metric: Metric, limit: int = 0) -> To
         raise UsageError(f"The limit must be 0, for all rows, or more; not {limit}.")
     sums = grouped(view.works(metric), keys)
     freed = (
-        grouped([(at.window, at.work(at.window.measure(Allocations).freed)) for at in view.selected], keys)
+        grouped(
+            [
+                (at.window, view.filtered(at.window, at.window.measure(Allocations).freed))
+                for at in view.selected
+            ],
+            keys,
+        )
         if metric == "memory"
         else {}
     )

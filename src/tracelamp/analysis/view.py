@@ -1,19 +1,24 @@
 """The part of a recording that the shared filters select. Every analysis starts from one."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from tracelamp.analysis import where
 from tracelamp.analysis.audit import audit
+from tracelamp.analysis.critical import Paths, critical_paths
 from tracelamp.analysis.peers import Peers, peers_of
 from tracelamp.common.errors import NothingToShowError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.loading.windows import Recording
 from tracelamp.measures.measure import Selected
-from tracelamp.model.arrays import Array
+from tracelamp.measures.periods import Periods, whole_steps
+from tracelamp.model.arrays import NONE, Array
+from tracelamp.model.attributed import Attributed
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.owners import UNOWNED
-from tracelamp.model.selection import Selection
+from tracelamp.model.selection import Condition, Selection
 from tracelamp.model.summary import Summary, Works
 from tracelamp.model.trace import Step
 from tracelamp.model.work import METRICS, TIME_METRICS, Metric, Work
@@ -25,6 +30,7 @@ _LOW_COVERAGE = 0.5
 class View:
     def __init__(self, recording: Recording, selection: Selection | None = None) -> None:
         self.recording = recording
+        self._works: dict[Metric, Works] = {}
         self.selection = selection = selection or Selection()
         self.windows = [
             window for window in recording.windows if selection.rank is None or window.rank in selection.rank
@@ -69,14 +75,69 @@ class View:
         """What a measure merges."""
         return [Selected(window, self.selection.admitted(window.steps)) for window in self.windows]
 
-    def work(self, window: Summary, metric: Metric) -> Work:
-        work = window.work[metric]
-        if self.selection.step is None and self.selection.stage is None:
-            return work
-        return work.take(self.admitted(window, work.step))
+    def periods(self, window: Summary) -> list[tuple[Step, int]]:
+        """The selected steps that the window did not cut short, each with its period."""
+        periods = window.measure(Periods).period
+        rows = self._whole_steps[id(window)].tolist() if window.steps else []
+        return [(window.steps[row], int(periods[row])) for row in rows]
+
+    @cached_property
+    def _whole_steps(self) -> dict[int, Array]:
+        return {
+            id(at.window): rows for at, rows in zip(self.selected, whole_steps(self.selected), strict=True)
+        }
+
+    def filtered(self, window: Summary, work: Work) -> Work:
+        if self.selection.step is not None or self.selection.stage is not None:
+            work = work.take(self.admitted(window, work.step))
+        return work.take(where.matching(window, work, self.selection.where)) if self.selection.where else work
+
+    def shown_spans(self, window: Summary, attributed: Attributed) -> Array:
+        """A mask beside the window's spans."""
+        shown = self.admitted(window, attributed.step)
+        if self.selection.where:
+            spans, stack = attributed.trace.spans, attributed.stack
+            work = Work(stack, attributed.shape, attributed.step, spans.duration, spans.duration, spans.track)
+            shown &= (stack != NONE) & where.matching(window, work, self.selection.where)
+        return shown
 
     def works(self, metric: Metric) -> Works:
-        return [(window, self.work(window, metric)) for window in self.windows]
+        """The critical path may run through ranks that are not selected."""
+        if metric not in self._works:
+            if metric == "critical":
+                conditions = self.selection.where
+                self._works[metric] = [
+                    (at, work.take(where.matching(at, work, conditions)))
+                    for at, work in self.paths.every_step.works()
+                ]
+            else:
+                self._works[metric] = [
+                    (window, self.filtered(window, window.work[metric])) for window in self.windows
+                ]
+        return self._works[metric]
+
+    def has(self, metric: Metric) -> bool:
+        return any(len(work) for _, work in self.works(metric))
+
+    @cached_property
+    def unfiltered(self) -> "View":
+        """Without `--where`."""
+        return View(self.recording, replace(self.selection, where=())) if self.selection.where else self
+
+    def narrowed(self, conditions: tuple[Condition, ...]) -> "View":
+        return (
+            View(self.recording, replace(self.selection, where=self.selection.where + conditions))
+            if conditions
+            else self
+        )
+
+    @cached_property
+    def paths(self) -> Paths:
+        return critical_paths(self.selected, self.peers)
+
+    def aligned_origin(self, window: Summary) -> int:
+        """On one clock with the other ranks'."""
+        return int(self.peers.origins[self.peers.position[id(window)]]) if self.peers else window.origin_ns
 
     @cached_property
     def peers(self) -> Peers | None:
@@ -85,7 +146,7 @@ class View:
 
     @cached_property
     def default_metric(self) -> Metric:
-        return "device" if any(len(self.work(window, "device")) for window in self.windows) else "host"
+        return "device" if self.unfiltered.has("device") else "host"
 
     def require_something(self) -> None:
         """A run with no window still has its step times to show."""
@@ -98,7 +159,7 @@ class View:
             raise NothingToShowError(
                 f"The run has no finished window. tracelamp report shows its step times.{reasons}"
             )
-        if not any(len(self.work(window, metric)) for window in self.windows for metric in TIME_METRICS):
+        if not any(map(self.unfiltered.has, TIME_METRICS)):
             raise NothingToShowError(f"There is no operator, Python or device work to show.{self._reasons()}")
 
     def _reasons(self) -> str:
@@ -109,19 +170,24 @@ class View:
         if asked is not None and asked not in METRICS:
             raise UsageError(f"The metric must be one of {', '.join(METRICS)}, not {asked!r}.")
         metric = next((known for known in METRICS if known == asked), self.default_metric)
-        if any(len(self.work(window, metric)) for window in self.windows):
+        if self.has(metric):
             return metric
         self.require_work()
+        if self.unfiltered.has(metric):
+            by_metric: dict[str, Works] = {
+                name: self.unfiltered.works(name) for name in (metric, *TIME_METRICS)
+            }
+            raise NothingToShowError(where.why_nothing(self.selection.where, metric, by_metric))
         if metric == "memory":
             raise NothingToShowError(
                 "No allocation was recorded. Record with tracelamp run --memory, or profile_memory=True in torch.profiler."
             )
-        other = next(known for known in METRICS if known != metric)
+        other = next(known for known in TIME_METRICS if known != metric and self.unfiltered.has(known))
         raise NothingToShowError(f"There is no {metric} time here. Try --metric {other}.{self._reasons()}")
 
     def coverage(self) -> dict[str, float]:
         """The share of the default metric that has an owner, by key."""
-        return coverage(self.works(self.default_metric))
+        return coverage(self.unfiltered.works(self.default_metric))
 
     @cached_property
     def findings(self) -> list[Finding]:

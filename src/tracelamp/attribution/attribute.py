@@ -1,16 +1,19 @@
 """From a trace to its work: kernel → launch → operator → module and line; backward → forward."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from tracelamp.attribution import threads
+from tracelamp.attribution import handoffs, stream_waits, syncs, threads
 from tracelamp.attribution.backward import backward_nodes, calling_stacks
 from tracelamp.attribution.owners import owners_of
 from tracelamp.attribution.paths import Merger, SpanPath
+from tracelamp.attribution.streams import Streams
 from tracelamp.attribution.threads import StepIndex, Thread
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.model.arrays import NONE, Array, find, group, none, pick, runs
-from tracelamp.model.attributed import Attributed
-from tracelamp.model.edges import EdgeKind, Edges
+from tracelamp.model.attributed import Attributed, PythonStretches
+from tracelamp.model.edges import EdgeKind, Edges, Waits
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import NO_LAUNCH, PYTHON
 from tracelamp.model.stacks import BACKWARD, Frame, FrameKind
@@ -31,10 +34,16 @@ class _Attribution:
         self._merger = Merger(trace.python_stacks)
         self._parent, self._stack, self._step, self._shape = (none(count) for _ in range(4))
         self._path, self._python = none(count), none(count)
+        self._stretches = [(none(0), none(0), none(0), none(0), none(0))]
         self._meanings: list[int] = trace.meanings.tolist()
         events = trace.memory
         self._memory = Work(
-            none(len(events)), none(len(events)), none(len(events)), events.bytes, np.ones_like(events.bytes)
+            none(len(events)),
+            none(len(events)),
+            none(len(events)),
+            events.bytes,
+            np.ones_like(events.bytes),
+            events.track,
         )
 
     def result(self) -> Attributed:
@@ -71,8 +80,12 @@ class _Attribution:
             host_parts += parts if thread.track in working else []
         work: dict[Metric, Work] = {"host": Work.joined(host_parts), "device": self._device_work(steps)}
         work["memory"] = self._memory.take(self._memory.time > 0).summed()
+        unowned = self._merger.stacks.push(NONE, Frame("unowned", PYTHON))
         stacks = self._merger.stacks.build()
         on_device = np.flatnonzero(is_device_work(trace.spans.kind))
+        main, streams = threads.main_track(trace, nodes), Streams(trace, self._parent)
+        waits = Waits.joined(syncs.find(streams), handoffs.find(streams, main, nodes))
+        stretches = PythonStretches(*map(np.concatenate, zip(*reversed(self._stretches), strict=True)))
         edges = Edges.joined(
             Edges.of(
                 EdgeKind.LAUNCH,
@@ -81,9 +94,23 @@ class _Attribution:
                 inferred=self._matched_by_order(on_device),
             ),
             Edges.of(EdgeKind.BACKWARD, forward, nodes),
+            stream_waits.find(streams),
+            waits.edges(),
         )
         columns = (self._parent, self._stack, self._step, self._shape)
-        return Attributed(trace, *columns, edges, stacks, owners_of(stacks), work, self._memory)
+        return Attributed(
+            trace,
+            *columns,
+            edges,
+            waits,
+            stretches,
+            main,
+            unowned,
+            stacks,
+            owners_of(stacks),
+            work,
+            self._memory,
+        )
 
     def _matched_by_order(self, work: Array) -> Array:
         inferred: Array = self._trace.spans.correlation[work] >= INFERRED_CORRELATIONS_FROM
@@ -178,10 +205,13 @@ class _Attribution:
         self._own_memory(thread, forward)
         is_op = self._trace.spans.kind[rows] == Kind.OP
         gap_stack = self._stacks(pick(path, gaps.span), gaps.python, pick(forward, gaps.span))
-        return [
+        gap_shape, track = pick(shape, gaps.span), np.full(len(gaps.time), thread.track, np.int32)
+        self._stretches.append((track, gaps.start, gaps.start + gaps.time, gap_stack, gap_shape))
+        tables = [
             Work(stack, shape, thread.step, thread.native_time, is_op).summed(),
-            Work(gap_stack, pick(shape, gaps.span), gaps.step, gaps.time, np.zeros_like(gaps.time)).summed(),
+            Work(gap_stack, gap_shape, gaps.step, gaps.time, np.zeros_like(gaps.time)).summed(),
         ]
+        return [replace(work, track=np.full(len(work), thread.track, np.int32)) for work in tables]
 
     def _own_memory(self, thread: Thread, forward: Array) -> None:
         events = np.flatnonzero(self._trace.memory.track == thread.track)
@@ -206,10 +236,11 @@ class _Attribution:
         origin, name = spans.stack[rows], spans.name[rows]
         # Compiled work knows its own origin, which says more than the call that ran its program.
         launch_stack = np.where(origin == NONE, pick(self._stack, launch), NONE)
-        groups, samples = group(launch_stack, origin, name)
+        call, is_copy = pick(spans.name, launch), spans.kind[rows] != Kind.KERNEL
+        groups, samples = group(launch_stack, origin, name, call, is_copy)
         stacks = []
-        for launcher, compiled, kernel in zip(
-            *(at[samples].tolist() for at in (launch_stack, origin, name)), strict=True
+        for launcher, compiled, kernel, called, copies in zip(
+            *(at[samples].tolist() for at in (launch_stack, origin, name, call, is_copy)), strict=True
         ):
             if compiled != NONE:
                 above = merger.stack(NONE, compiled)
@@ -217,18 +248,18 @@ class _Attribution:
                 above = merger.without_trailing(launcher, ("runtime",))
             else:
                 above = merger.stacks.push(NONE, Frame("unowned", NO_LAUNCH))
-            stacks.append(
-                merger.stacks.push(
-                    above, Frame("kernel", self._trace.names[kernel], meaning=self._meanings[kernel])
-                )
+            names, meaning = self._trace.names, self._meanings[kernel] | int(Meaning.COPY) * copies
+            frame = Frame(
+                "kernel", names[kernel], meaning=meaning, call="" if called == NONE else names[called]
             )
+            stacks.append(merger.stacks.push(above, frame))
         stack = self._stack[rows] = np.array(stacks, np.int32)[groups]
         step = pick(self._step, launch)
         if any(self._trace.tracks[known.track].device for known in self._trace.steps):
             step = steps.at(spans.start[rows])
         self._step[rows] = step
         shape = self._shape[rows] = pick(self._shape, launch)
-        return Work(stack, shape, step, spans.duration[rows], np.ones_like(rows)).summed()
+        return Work(stack, shape, step, spans.duration[rows], np.ones_like(rows), spans.track[rows]).summed()
 
 
 def _shifted(rows: Array, offset: int) -> Array:

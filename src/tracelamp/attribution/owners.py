@@ -7,7 +7,9 @@ import numpy as np
 from tracelamp.common.memo import memoized
 from tracelamp.common.roles import takes_over
 from tracelamp.model.arrays import NONE, Interner
+from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import (
+    NO_CALL,
     NO_FUNCTION,
     NO_KERNEL,
     NO_LAUNCH,
@@ -15,6 +17,7 @@ from tracelamp.model.owners import (
     NO_MODULE,
     NO_OP,
     NO_PROGRAM,
+    NO_RANGE,
     OWNER_KEYS,
     PYTHON,
     Owners,
@@ -34,6 +37,9 @@ class _State(NamedTuple):
     phase: str = "other"
     program: str = NO_PROGRAM
     link: str = NO_LINE  # How the line is known.
+    category: str = "other"
+    range: str = NO_RANGE
+    call: str = NO_CALL
     line_role: str = ""  # Of the frame that gave the line.
 
 
@@ -80,7 +86,14 @@ def _entering(outer: _State, frame: Frame) -> _State:
         role = _FORWARD_LINE if outer.line_role else ""
         return outer._replace(op=PYTHON, phase="backward", line_role=role)
     if frame.kind == "kernel":
-        return outer._replace(kernel=frame.name, op=NO_OP if outer.op == PYTHON else outer.op)
+        op = NO_OP if outer.op == PYTHON else outer.op
+        return outer._replace(kernel=frame.name, op=op, category=_category(frame), call=frame.call or NO_CALL)
+    if frame.kind == "runtime" and outer.call == NO_CALL:  # A driver call inside it is its own doing.
+        outer = outer._replace(call=frame.name)
+    if frame.kind == "annotation":
+        outer = outer._replace(range=frame.name)
+    if frame.meaning & Meaning.COLLECTIVE:
+        outer = outer._replace(category="communication")
     if frame.name == NO_LAUNCH and frame.kind == "unowned":
         return outer._replace(op=frame.name, line=frame.name, function=frame.name, module=frame.name)
     if frame.is_kernel:
@@ -88,6 +101,12 @@ def _entering(outer: _State, frame: Frame) -> _State:
     return outer._replace(
         op=frame.name if frame.kind in ("op", "unowned") else outer.op, phase=_phase(outer, frame.role)
     )
+
+
+def _category(kernel: Frame) -> str:
+    if kernel.meaning & Meaning.COLLECTIVE:
+        return "communication"
+    return "copy" if kernel.meaning & (Meaning.COPY | Meaning.TRANSFER) else "other"
 
 
 def _phase(outer: _State, entered: str) -> str:

@@ -104,7 +104,9 @@ class _Joiner:
                 trace.source_lines = {**trace.source_lines, path: lines | trace.source_lines.get(path, {})}
         rows, stacks = np.flatnonzero(is_device_work(trace.spans.kind)), self._stacks.build()
         step, time = attributed.step[rows], trace.spans.duration[rows]
-        work = Work(self._stack[rows], self._shape[rows], step, time, np.ones_like(rows)).summed()
+        work = Work(
+            self._stack[rows], self._shape[rows], step, time, np.ones_like(rows), trace.spans.track[rows]
+        ).summed()
         return replace(
             attributed,
             trace=trace,
@@ -144,10 +146,10 @@ class _Joiner:
         if not any(capture.graph.kernels) and _is_ambiguous([at for at, _ in fitting], capture):
             return None
         stacks, made, captured = capture.stacks(), [], capture.attributed
-        meanings = trace.meanings[trace.spans.name[rows]].tolist()
-        for node, kernel, meaning in zip(order, kernels, meanings, strict=True):
+        own = self._attributed.stacks
+        for node, kernel in zip(order, own.frame[self._attributed.stack[rows]].tolist(), strict=True):
             row = above
-            for frame in (_REPLAY, *stacks[node], Frame("kernel", kernel, meaning=meaning)):
+            for frame in (_REPLAY, *stacks[node], own.frames[kernel]):
                 row = self._stacks.push(row, frame)
             made.append(row)
         shapes = captured.shape[capture.graph.nodes[order]].tolist()

@@ -10,6 +10,8 @@ from tracelamp.model.stacks import Stacks
 from tracelamp.model.trace import Kind, Timeline, Trace, host_paused
 
 ENCLOSES_NOTHING = np.iinfo(np.int32).max
+# Of the busiest thread's operators. A thread with fewer is a helper, and the busiest runs both passes.
+_LEAST_FORWARD = 0.1
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Gaps:
     span: Array  # The innermost open span, or NONE.
     python: Array
     step: Array
+    start: Array
     time: Array
 
 
@@ -81,6 +84,21 @@ def analyse(trace: Trace, track: int, rows: slice, steps: StepIndex) -> Thread:
     return Thread(track, rows, tree, python, python_depth, steps.at(start), native_time, gaps)
 
 
+def main_track(trace: Trace, backward_nodes: Array) -> int:
+    """The thread that marks the steps. With none, the one that does the most, the autograd engine's aside."""
+    marking = [step.track for step in trace.steps if trace.tracks[step.track].device is None]
+    if marking:
+        return int(np.bincount(marking).argmax())
+    spans, size = trace.spans, len(trace.tracks)
+    for chosen in (spans.kind == Kind.OP, (spans.kind > Kind.PYTHON) & (spans.kind < Kind.KERNEL)):
+        if chosen.any():
+            counts = np.bincount(spans.track[chosen], minlength=size)
+            runs_backward = np.bincount(spans.track[backward_nodes], minlength=size) > 0
+            forward = np.where(runs_backward, 0, counts)
+            return int(forward.argmax() if forward.max() > counts.max() * _LEAST_FORWARD else counts.argmax())
+    return max(trace.timelines, key=lambda track: len(trace.timelines[track].time), default=NONE)
+
+
 def stack_at(timeline: Timeline, times: Array) -> Array:
     return pick(timeline.stack, np.searchsorted(timeline.time, times, "right") - 1)
 
@@ -126,4 +144,4 @@ def _gaps(
     stacks = trace.python_stacks
     importing = np.array([frame.role == "import" for frame in stacks.frames], np.bool_)
     busy &= ~pick(importing, pick(stacks.frame, python), False)
-    return Gaps(span[busy], python[busy], step[busy], length[busy])
+    return Gaps(span[busy], python[busy], step[busy], cuts[busy], length[busy])

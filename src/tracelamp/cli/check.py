@@ -14,6 +14,7 @@ def check(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    step_range: options.StepRange = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -22,7 +23,7 @@ def check(
     from tracelamp.analysis import check as analysis
 
     minimums = analysis.parse_minimums(min_coverage or [])
-    verdict = analysis.check(options.read(paths, rank, step, stage, scheduler), minimums)
+    verdict = analysis.check(options.read(paths, rank, step, stage, scheduler, step_range), minimums)
     if as_json:
         from tracelamp.render.as_json import check as check_json
 

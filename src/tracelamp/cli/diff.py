@@ -29,6 +29,8 @@ def diff(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    step_range: options.StepRange = None,
+    where: options.Where = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -42,7 +44,9 @@ def diff(
         raise UsageError("Give --json or --markdown, not both.")
     keys = None if by is None else parse_keys(by)
     most = None if fail_over is None else compare.parse_limit(fail_over)
-    old, new = (options.read([path], rank, step, stage, scheduler) for path in (before, after))
+    old, new = (
+        options.read([path], rank, step, stage, scheduler, step_range, where) for path in (before, after)
+    )
     chosen = compare.common_metric(old, new, metric)
     found = compare.compare(
         old, new, keys or compare.default_keys(old, new, chosen), chosen, allow_for_drift=not raw

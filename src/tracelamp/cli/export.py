@@ -22,6 +22,8 @@ def export(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    step_range: options.StepRange = None,
+    where: options.Where = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -30,7 +32,7 @@ def export(
     from tracelamp.render import exports
 
     format_name = exports.choose_format(output, format_name)
-    view = options.read(paths, rank, step, stage, scheduler)
+    view = options.read(paths, rank, step, stage, scheduler, step_range, where)
     findings = exports.export(view, output, format_name, metric, all_frames=all_frames)
     if as_json:
         from tracelamp.render.as_json import document

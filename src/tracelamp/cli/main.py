@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tracelamp._version import __version__
-from tracelamp.cli import capture, check, ctl, diff, doctor, export, options, report, run, sql, top
+from tracelamp.cli import capture, check, ctl, diff, doctor, export, options, report, run, sql, top, whatif
 from tracelamp.common.debug import is_debugging
 from tracelamp.common.errors import TracelampError
 
@@ -17,6 +17,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for verb in (
     report.report,
     top.top,
+    whatif.whatif,
     export.export,
     check.check,
     diff.diff,

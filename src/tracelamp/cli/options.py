@@ -29,9 +29,20 @@ Paths = Annotated[
 Rank = Annotated[str | None, typer.Option("--rank", metavar="N|A-B", help="Only these ranks.")]
 Step = Annotated[str | None, typer.Option("--step", metavar="N|A-B", help="Only these steps.")]
 Stage = Annotated[str | None, typer.Option("--stage", metavar="NAME", help="Only steps of this stage.")]
+StepRange = Annotated[
+    str | None, typer.Option("--step-range", metavar="GLOB", help="The annotations that match are the steps.")
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--where", metavar="KEY=GLOB", help="Only work with such an owner. May be repeated; all must hold."
+    ),
+]
 Metric = Annotated[
     str | None,
-    typer.Option("--metric", metavar="device|host|memory", help="Default: device, where there is any."),
+    typer.Option(
+        "--metric", metavar="device|host|critical|memory", help="Default: device, where there is any."
+    ),
 ]
 Scheduler = Annotated[
     str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Read on this Dask cluster.")
@@ -83,15 +94,17 @@ def read(
     step: str | None = None,
     stage: str | None = None,
     scheduler: str | None = None,
+    step_range: str | None = None,
+    where: list[str] | None = None,
 ) -> "View":
     from tracelamp.analysis.view import View
     from tracelamp.loading.load import load
     from tracelamp.model.selection import Selection
 
-    selection = Selection.parse(rank, step, stage)
+    selection = Selection.parse(rank, step, stage, where)
     with ExitStack() as cleanup:
         progress = _ProgressBar(cleanup).update if sys.stderr.isatty() else None
-        return View(load(paths, progress, scheduler), selection)
+        return View(load(paths, progress, scheduler, step_range), selection)
 
 
 class _ProgressBar:

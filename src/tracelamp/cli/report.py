@@ -21,6 +21,7 @@ def report(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    step_range: options.StepRange = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -29,8 +30,8 @@ def report(
     from tracelamp.analysis.rates import GivenPeak
     from tracelamp.analysis.report import report as summarise
 
-    view, peak = options.read(paths, rank, step, stage, scheduler), GivenPeak(peak_tflops, peak_gbps)
-    summary = summarise(view, peak=peak)
+    view = options.read(paths, rank, step, stage, scheduler, step_range)
+    summary = summarise(view, peak=GivenPeak(peak_tflops, peak_gbps))
     if as_json:  # Even with no work in it: its findings say why.
         from tracelamp.render.as_json import report as report_json
 

@@ -17,6 +17,7 @@ def sql(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    step_range: options.StepRange = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
@@ -26,7 +27,7 @@ def sql(
     from tracelamp.analysis.sql import answer
 
     options.one_format(as_json, as_csv)
-    view = options.read(paths, rank, step, stage, scheduler)
+    view = options.read(paths, rank, step, stage, scheduler, step_range)
     result = answer(view, query)
     if as_json:
         from tracelamp.render.as_json import sql as sql_json

@@ -5,7 +5,10 @@ import typer
 
 from tracelamp.cli import options
 
-_KEYS_HELP = "op, kernel, line, function, module, phase, program, link, step, stage, rank or shape."
+_KEYS_HELP = (
+    "op, kernel, category, line, function, module, phase, range, call, thread, stream, program, link, step, stage, "
+    "rank or shape."
+)
 
 
 def top(
@@ -16,6 +19,8 @@ def top(
     rank: options.Rank = None,
     step: options.Step = None,
     stage: options.Stage = None,
+    step_range: options.StepRange = None,
+    where: options.Where = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
@@ -26,7 +31,7 @@ def top(
 
     options.one_format(as_json, as_csv)
     keys = analysis.parse_keys(by)
-    view = options.read(paths, rank, step, stage, scheduler)
+    view = options.read(paths, rank, step, stage, scheduler, step_range, where)
     table = analysis.top(view, keys, view.metric(metric), limit)
     if as_json:
         from tracelamp.render.as_json import top as top_json

@@ -328,6 +328,12 @@ _AUDIT = {
         "Several processes claim the same rank. The later ones were given unused rank numbers.",
         "Keep each job's traces in a folder of its own.",
     ),
+    "several-jobs": Entry(
+        "warning",
+        "jobs",
+        "These traces are of different jobs, by their world sizes or their dates.",
+        "Give one job's files at a time. To compare two, use tracelamp diff.",
+    ),
     "collectives-unmatched": Entry(
         "info",
         "calls",
@@ -345,6 +351,25 @@ _AUDIT = {
         "ranks",
         "No steps were marked or detected. All work is under [no step].",
         "Mark steps with recorder.step(), or with step() of torch.profiler.",
+    ),
+    "steps-inferred": Entry(
+        "info",
+        "steps",
+        "The trace marks no steps, so they were inferred.",
+        "If these are not your steps, name the annotation that is, with --step-range.",
+    ),
+    "step-cut-short": Entry(
+        "info",
+        "steps",
+        "A window opened or closed in the middle of a step. That step is left out of means.",
+        "None needed.",
+    ),
+    "unrecorded-work": Entry(
+        "info",
+        "windows",
+        "The device was busy with work that the trace lacks. That is not idle time, and at a window's start it is in "
+        "no step.",
+        "None needed at a window's start. Later, look for another process on the device.",
     ),
     "no-python-stacks": Entry(
         "info",
@@ -456,10 +481,26 @@ _COMPARING = {
     ),
 }
 
+_PREDICTING = {
+    "waits-inferred": Entry(
+        "info",
+        "waits",
+        "The trace does not say what some streams and calls waited for, so that was inferred from their order and timing.",
+        "Record sync events: torch.profiler takes _ExperimentalConfig(enable_cuda_sync_events=True).",
+    ),
+    "prediction-uncertain": Entry(
+        "warning",
+        "reasons",
+        "The replay lacks part of the job, so the prediction may be off.",
+        "Give every rank's trace, of whole steps, with the host's activity and the device's.",
+    ),
+}
+
 SECTIONS = {
     "While recording": _RECORDING,
     "While reading": _READING,
     "From the audit": _AUDIT,
     "From diff": _COMPARING,
+    "From whatif": _PREDICTING,
 }
 CATALOGUE = {code: entry for section in SECTIONS.values() for code, entry in section.items()}

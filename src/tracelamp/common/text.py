@@ -1,6 +1,7 @@
 """Users' text, made safe to show."""
 
 import re
+from collections.abc import Iterable
 
 # C0 and C1 controls, line separators, bidirectional overrides, lone surrogates and non-characters.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -34,6 +35,18 @@ def natural(text: str) -> tuple[int, str]:
     return len(text), text
 
 
+def near_misses(pattern: str, names: Iterable[str]) -> list[str]:
+    """The few names most like a glob that matched none of them."""
+    from difflib import SequenceMatcher
+
+    wanted = pattern.strip("*").lower()[:100]
+
+    def likeness(name: str) -> float:
+        return (wanted in name.lower()) + SequenceMatcher(None, wanted, name.lower()[-100:]).ratio()
+
+    return sorted(dict.fromkeys(names), key=likeness, reverse=True)[:4]
+
+
 def size(count: float) -> str:
     for unit, each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if abs(count) >= each:
@@ -46,4 +59,4 @@ def amount(metric: str, value: float) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return "memory allocated" if metric == "memory" else f"{metric} time"
+    return {"memory": "memory allocated", "critical": "critical path"}.get(metric, f"{metric} time")

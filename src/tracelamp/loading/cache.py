@@ -38,14 +38,14 @@ _STORED_AS: Any = GenericAlias(list, GenericAlias(tuple, (Attributed, GenericAli
 _unchecked_bytes: dict[Path, int] = {}
 
 
-def entry_for(files: list[Path]) -> Path | None:
+def entry_for(files: list[Path], step_range: str | None) -> Path | None:
     """Where the tables of these files go. It changes with the files, and with our own code."""
     chosen = os.environ.get(FOLDER_VARIABLE)
     if chosen == "off":
         return None
     try:
         folder = Path(chosen) if chosen else user_cache_path("tracelamp")
-        identity = [_code_version(), [(str(path.resolve()), *_stamp(path)) for path in files]]
+        identity = [_code_version(), step_range, [(str(path.resolve()), *_stamp(path)) for path in files]]
     except (OSError, RuntimeError):
         return None
     return folder / (hashlib.sha256(ascii(identity).encode()).hexdigest()[:32] + _SUFFIX)

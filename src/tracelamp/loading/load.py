@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tracelamp.common.errors import InputError, NotATraceError, NothingToShowError, TracelampError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
-from tracelamp.common.text import encodable
-from tracelamp.loading import ranks
+from tracelamp.common.text import encodable, near_misses
+from tracelamp.loading import jobs, ranks
 from tracelamp.loading.graphs import with_replays_joined
 from tracelamp.loading.local import Executor, LocalExecutor, Paths
 from tracelamp.loading.own import OwnProcess
@@ -29,11 +29,18 @@ Progress = Callable[[int, int], None]
 _SPANS_DROPPED_FROM_SOURCES = 4
 
 
-def load(paths: Paths, progress: Progress | None = None, scheduler: str | None = None) -> Recording:
+def load(
+    paths: Paths,
+    progress: Progress | None = None,
+    scheduler: str | None = None,
+    step_range: str | None = None,
+) -> Recording:
     if not paths:
         raise UsageError("Give at least one trace, folder or glob.")
     reading = _Reading(_executor(scheduler), paths)
     found, own = reading.found, reading.own
+    for source in found.sources:
+        source.step_range = step_range
     reading.read_all(
         progress, with_spans=scheduler is None and len(found.sources) < _SPANS_DROPPED_FROM_SOURCES
     )
@@ -43,6 +50,13 @@ def load(paths: Paths, progress: Progress | None = None, scheduler: str | None =
     windows, companions = ranks.without_companions(every)
     if not windows and not any(len(process.log) for process in processes):
         raise _nothing_read(paths, found, reading.skipped, findings)
+    foreign, other_jobs = jobs.one_job(
+        [window for window in windows if not window.process.is_ours],
+        were_named=all(source.named for source in found.sources),
+    )
+    windows = foreign + [window for window in windows if window.process.is_ours]
+    if step_range is not None and not any(window.steps for window in windows):
+        raise _no_such_range(step_range, windows)
     capturing = [window for window in every if window.measure(Contents).captures_graphs]
     windows = [with_replays_joined(window, capturing) for window in windows]
     if skipped := [encodable(path.name) for path, _ in reading.skipped]:
@@ -50,7 +64,7 @@ def load(paths: Paths, progress: Progress | None = None, scheduler: str | None =
     findings += [
         Finding("file-unreadable", 1, encodable(f"{path}: {error}")) for path, error in found.unreadable
     ]
-    recording = Recording(windows, [*findings, *companions, *ranks.number(windows, processes)])
+    recording = Recording(windows, [*findings, *companions, *other_jobs, *ranks.number(windows, processes)])
     _add_whole_runs(recording, processes)
     return recording
 
@@ -131,6 +145,14 @@ def _add_whole_runs(recording: Recording, processes: list[OwnProcess]) -> None:
                 History(rank, process.log, manifest.stages, manifest.windows, manifest.slow_steps)
             )
     recording.histories.sort(key=lambda history: history.rank)
+
+
+def _no_such_range(pattern: str, windows: list[Window]) -> UsageError:
+    frames = [frame for window in windows for frame in window.stacks.frames]
+    names = [frame.name for frame in frames if frame.kind == "annotation"]
+    near = near_misses(pattern, names or [frame.name for frame in frames if frame.kind == "op"])
+    hint = f"The nearest are {some_of(map(repr, near))}." if near else "The trace has none."
+    return UsageError(f"--step-range {pattern!r} matches no annotation. {hint}")
 
 
 def _nothing_read(

@@ -54,24 +54,30 @@ def _download(source: Source) -> Tables:
 
 
 def _cached(source: Source, advance: Callable[[int], None] | None) -> Tables:
-    entry = cache.entry_for(source.files())
+    entry = cache.entry_for(source.files(), source.step_range)
     found = cache.read(entry) if entry else None
     if found is None:
         found = _read(source, advance)
-        if entry and entry == cache.entry_for(source.files()):  # Or it was still being written.
+        if entry and entry == cache.entry_for(
+            source.files(), source.step_range
+        ):  # Or it was still being written.
             cache.write(entry, found)
     return found
 
 
 def _read(source: Source, advance: Callable[[int], None] | None) -> Tables:
     from tracelamp.attribution.attribute import attribute
-    from tracelamp.readers import registry, windows
+    from tracelamp.readers import registry, steps, windows
 
     if source.process:
         builders = [windows.read_window(source.path, source.process, advance)]
     else:
         builders = registry.read_file(source.path, advance)
-    found = [attribute(builder.finish()) for builder in builders]
+    traces = [builder.finish() for builder in builders]
+    del builders  # They hold columns that the traces do not need.
+    for trace in traces:
+        steps.settle(trace, source.step_range)
+    found = list(map(attribute, traces))
     for attributed in found if is_debugging() else ():
         validate(attributed)
     return [(attributed, measures.measured(attributed)) for attributed in found]

@@ -26,8 +26,8 @@ class Deduplicator:
         columns = {key: self._array(column) for key, column in summary.owners.columns.items()}
         summary.owners = Owners(self._texts(summary.owners.names), columns)
         for work in summary.work.values():
-            work.stack, work.shape, work.step, work.count = map(
-                self._array, (work.stack, work.shape, work.step, work.count)
+            work.stack, work.shape, work.step, work.track, work.count = map(
+                self._array, (work.stack, work.shape, work.step, work.track, work.count)
             )
         summary.source_lines = {
             path: self._known.setdefault((path, *lines.items()), lines)

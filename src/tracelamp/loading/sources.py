@@ -33,6 +33,7 @@ class Source:
     urls: list[str] = field(default_factory=list)  # Of its files, where they are not on this machine.
     # Those of a cluster that have it on a disk of their own.
     workers: list[str] = field(default_factory=list)
+    step_range: str | None = None  # A pattern for the annotations that are its steps.
 
     def files(self) -> list[Path]:
         return sorted(self.path.glob("[!.]*")) if self.process else [self.path]

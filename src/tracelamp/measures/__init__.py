@@ -11,9 +11,11 @@ from tracelamp.measures.collectives import Collectives
 from tracelamp.measures.contents import Contents
 from tracelamp.measures.costed import CostedOps
 from tracelamp.measures.device_time import DeviceUse
+from tracelamp.measures.idle_gaps import IdleGaps
 from tracelamp.measures.launches import LaunchAudit
 from tracelamp.measures.losses import Losses
 from tracelamp.measures.measure import Measure
+from tracelamp.measures.path import LocalPath
 from tracelamp.measures.periods import Periods
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.summary import Summary
@@ -25,6 +27,8 @@ MEASURES: tuple[type[Measure], ...] = (
     Periods,
     StepParts,
     DeviceUse,
+    LocalPath,
+    IdleGaps,
     Losses,
     CostedOps,
     Collectives,
@@ -49,5 +53,5 @@ def summary(attributed: Attributed, measures: tuple[Measure, ...]) -> Summary:
 
 def _narrowed(work: Work) -> Work:
     """A copy, which also lets go of the cache file that it may be a view of."""
-    stack, shape, step = (column.astype(np.int32) for column in (work.stack, work.shape, work.step))
-    return replace(work, stack=stack, shape=shape, step=step, time=work.time.copy(), count=work.count.copy())
+    narrowed = {name: getattr(work, name).astype(np.int32) for name in ("stack", "shape", "step", "track")}
+    return replace(work, **narrowed, time=work.time.copy(), count=work.count.copy())

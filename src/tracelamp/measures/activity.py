@@ -4,25 +4,29 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelamp.model.arrays import NONE, Array, Interner, pick
+from tracelamp.measures.completion import bounds
+from tracelamp.measures.device_states import DeviceStates
+from tracelamp.measures.graph import Graph, are_syncs, timing_graph
+from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.meanings import Meaning
-from tracelamp.model.trace import Kind, host_paused, is_device_work, is_runtime_call, paused
+from tracelamp.model.trace import Kind, host_paused, is_runtime_call, paused
 from tracelamp.model.work import Work
-
-# An operator that is this quick, with the profiler's cost in it, spent its time on dispatch.
-TINY_OP_NS = 30_000
 
 
 class Activity:
     def __init__(self, attributed: Attributed) -> None:
         self.attributed, trace = attributed, attributed.trace
         self.kind, self.start = trace.spans.kind, trace.spans.start
-        self.work = np.flatnonzero(is_device_work(self.kind))
-        # Steps, and then the whole trace.
-        edges = [(step.start, step.start + step.duration) for step in trace.steps]
-        self.step_start, self.step_end = np.array([*edges, self._extent()], np.int64).T
+        self.states = states = DeviceStates(attributed)
+        self.work, self.busy = states.work, states.busy
+        self.devices = [
+            states.work[positions] for positions in states.devices
+        ]  # The rows of each one's work.
+        self.bounds = bounds(states)
+        # Of each step's period, and then of the whole trace.
+        self.step_start, self.step_end = self.bounds.start, self.bounds.end
         device_pauses, self.unseen = paused(trace.pauses, "device"), host_paused(trace.pauses)
         if len(self.work):
             self.unseen &= device_pauses
@@ -62,25 +66,12 @@ class Activity:
         return found
 
     @cached_property
-    def devices(self) -> list[Array]:
-        """The rows of each device's work."""
-        names: Interner[str | None] = Interner()
-        trace = self.attributed.trace
-        device = names.numbers(track.device for track in trace.tracks)[trace.spans.track[self.work]]
-        return [
-            self.work[device == number]
-            for number in np.flatnonzero(np.bincount(device, minlength=1)).tolist()
-        ]
-
-    @cached_property
-    def busy(self) -> list[Intervals]:
-        return [self.cover(rows) for rows in self.devices]
-
-    @cached_property
     def outer_ops(self) -> Array:
         """Operators inside no other, by track and time."""
         ops = np.flatnonzero(self.kind == Kind.OP)
-        shift = self.attributed.trace.spans.track[ops].astype(np.int64) * (int(self.step_end[-1]) + 1)
+        shift = self.attributed.trace.spans.track[ops].astype(np.int64) * (
+            int(self.end(ops).max(initial=0)) + 1
+        )
         reached = np.maximum.accumulate(self.end(ops) + shift)
         outer: Array = ops[np.append(True, self.start[ops[1:]] + shift[1:] >= reached[:-1])[: len(ops)]]
         return outer
@@ -106,20 +97,16 @@ class Activity:
 
     @cached_property
     def syncs(self) -> Array:
-        """A copy to pageable memory returns only when it is done, whatever its name says."""
-        copies = self.work[self.means(Meaning.PAGEABLE, self.work) & self.means(Meaning.TO_HOST, self.work)]
-        launches, calls = self.attributed.parent[copies], self.meaning(Meaning.SYNC)
-        calls = calls[self.kind[calls] == Kind.RUNTIME]
-        rows = np.union1d(calls, launches[launches != NONE])
+        """The calls that wait for the device, in order of time. A launch into a full queue is not one of them."""
+        waits = self.attributed.waits
+        rows = np.unique(waits.target[are_syncs(self.attributed, waits)])
         return rows[np.argsort(self.start[rows], kind="stable")]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return timing_graph(self.attributed, self.bounds)
 
     @cached_property
     def launching(self) -> Intervals:
         calls = np.flatnonzero(is_runtime_call(self.kind) & (self.attributed.parent == NONE))
         return self.cover(np.append(self.outer_ops, calls))
-
-    def _extent(self) -> tuple[int, int]:
-        trace = self.attributed.trace
-        ends = [int(line.time[-1]) for line in trace.timelines.values() if len(line.time)]
-        ends += [step.start + step.duration for step in trace.steps]
-        return 0, max([int((trace.spans.start + trace.spans.duration).max(initial=0)), *ends])

@@ -1,24 +1,23 @@
-"""Splits each step's time into parts that add up to it."""
+"""Splits each step's period into parts that add up to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.measures.activity import TINY_OP_NS, Activity
-from tracelamp.measures.measure import Selected, gathered
+from tracelamp.measures.activity import Activity
+from tracelamp.measures.measure import Selected
+from tracelamp.measures.periods import Periods, whole_steps
 from tracelamp.model.arrays import NONE, Array, runs, sum_by
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.meanings import Meaning
-from tracelamp.model.trace import Kind, is_runtime_call
+from tracelamp.model.trace import Kind
 
 BUSY_PARTS = ("compute", "communication", "copies")
-# In order of precedence, where the host does several at once.
+# The device is starved in these. They are in order of precedence, where the host does several at once.
 IDLE_PARTS = ("idle_compiling", "idle_data", "idle_sync", "idle_launching", "idle_python")
-DEVICE_PARTS = (*BUSY_PARTS, *IDLE_PARTS, "idle_unknown", "paused")
+DEVICE_PARTS = (*BUSY_PARTS, *IDLE_PARTS, "idle_queued", "idle_unknown", "unrecorded", "paused")
 PHASES = ("data", "forward", "backward", "optimizer", "other")
-# What recording adds to the host's time, roughly, for where no unrecorded step says.
-_OVERHEAD_NS = {"op": 2_500, "call": 1_500, "python": 350}
 
 
 @dataclass
@@ -35,12 +34,9 @@ class Breakdown:
 class StepParts:
     """Columns by step."""
 
-    time: Array
     parts: dict[str, Array]
     launch_delay: Array
     compiling: Array
-    overhead: Array  # The profiler's own, estimated.
-    host_bound: Array  # What that is a part of: the time in dispatch and Python that nothing hides.
 
     @property
     def has_device(self) -> bool:
@@ -53,31 +49,30 @@ class StepParts:
     def of(cls, activity: Activity) -> "StepParts":
         start, end = activity.step_start, activity.step_end
         time = end - start - activity.unseen.within(start, end)
-        if activity.devices:
-            parts = _on_devices(activity, time)
-            host_bound = parts["idle_launching"] + parts["idle_python"] + parts["idle_data"]
-        else:
-            parts, ops = _by_phase(activity, time), activity.outer_ops
-            host_bound = time - activity.by_step(
-                activity.cover(ops[activity.end(ops) - activity.start[ops] > TINY_OP_NS])
-            )
-        compiling = activity.by_step(activity.compiling)
-        return cls(time, parts, _launch_delays(activity), compiling, _overhead(activity), host_bound)
+        parts = _on_devices(activity, time) if activity.devices else _by_phase(activity, time)
+        return cls(parts, _launch_delays(activity), activity.by_step(activity.compiling))
 
     @classmethod
     def merge(cls, selection: Sequence[Selected]) -> Breakdown | None:
         selection = comparable(selection)
         every = [at.window.measure(cls) for at in selection]
-        time = gathered(selection, [at.time for at in every])
+        rows = whole_steps(selection)
+
+        def gathered(columns: list[Array]) -> Array:
+            return np.concatenate(
+                [np.empty(0, np.int64), *(at[its] for at, its in zip(columns, rows, strict=True))]
+            )
+
+        time = gathered([at.window.measure(Periods).period for at in selection])
         if not len(time):
             return None
         parts = {
-            name: int(gathered(selection, [at.parts[name] for at in every]).sum()) // len(time)
+            name: int(gathered([at.parts[name] for at in every]).sum()) // len(time)
             for name in every[0].parts
         }
         step_ns = int(time.sum()) // len(time)
         parts[max(parts, key=parts.__getitem__)] += step_ns - sum(parts.values())
-        delays = gathered(selection, [at.launch_delay for at in every])
+        delays = gathered([at.launch_delay for at in every])
         delay = round(np.median(delays[delays != NONE])) if (delays != NONE).any() else None
         return Breakdown(len(time) if any(at.window.steps for at in selection) else 0, step_ns, parts, delay)
 
@@ -88,25 +83,46 @@ def comparable(selection: Sequence[Selected]) -> Sequence[Selected]:
 
 
 def _on_devices(activity: Activity, time: Array) -> dict[str, Array]:
-    """All device activity in a step's interval counts, whoever launched it. It is averaged over devices."""
+    """All device activity in a step's period counts, whoever launched it. It is averaged over devices."""
     sums: dict[str, Array] = {name: np.zeros(len(time), np.int64) for name in DEVICE_PARTS}
-    host = (activity.compiling, activity.loading, activity.cover(activity.syncs), activity.launching)
-    for rows, busy in zip(activity.devices, activity.busy, strict=True):
+    host = (
+        activity.compiling,
+        activity.loading,
+        activity.cover(np.append(activity.syncs, activity.meaning(Meaning.FREE))),
+        activity.launching,
+    )
+    states = activity.states
+    for rows, busy, unknown, queued in zip(
+        activity.devices, states.busy, states.unknown, states.queued, strict=True
+    ):
         is_collective = activity.means(Meaning.COLLECTIVE, rows)
         is_kernel = activity.kind[rows] == Kind.KERNEL
         compute = activity.cover(rows[is_kernel & ~is_collective & ~activity.means(Meaning.TRANSFER, rows)])
-        layers = [compute, activity.cover(rows[is_collective]), busy, activity.device_paused, *host]
+        layers = [
+            compute,
+            activity.cover(rows[is_collective]),
+            busy,
+            activity.device_paused,
+            states.unrecorded,
+            unknown,
+            queued,
+            *host,
+        ]
         covered = Intervals.of_pairs([])
         so_far: Array = np.zeros(len(time), np.int64)
-        for name, layer in zip((*BUSY_PARTS, "paused", *IDLE_PARTS[:-1]), layers, strict=True):
+        for name, layer in zip(
+            (*BUSY_PARTS, "paused", "unrecorded", "idle_unknown", "idle_queued", *IDLE_PARTS[:-1]),
+            layers,
+            strict=True,
+        ):
             if layer:
                 covered |= layer
                 reached = activity.by_step(covered)
                 sums[name] += reached - so_far
                 so_far = reached
     parts = {name: total // len(activity.devices) for name, total in sums.items()}
-    sees_host = bool(activity.attributed.trace.timelines) or bool(len(activity.outer_ops))
-    parts["idle_python" if sees_host else "idle_unknown"] = time - sum(parts.values())
+    sees_host = activity.attributed.main_track != NONE and (states.launched != NONE).any()
+    parts["idle_python" if sees_host else "idle_unknown"] += time - sum(parts.values())
     return parts
 
 
@@ -118,6 +134,10 @@ def _by_phase(activity: Activity, time: Array) -> dict[str, Array]:
     for name in PHASES[:-1]:
         chosen = attributed.owners.are("phase", name)[work.stack]
         parts[name] = sum_by(step[chosen], work.time[chosen], len(time))
+    steps = attributed.trace.steps
+    if steps and activity.loading:  # A loop can fetch its batch before the step's marker begins.
+        marked = Intervals.of_pairs((step.start, step.start + step.duration) for step in steps)
+        parts["data"] += activity.by_step(activity.loading - marked)
     # Threads that work at once can make more host time than there is.
     scale = np.minimum(time / np.maximum(sum(parts.values()), 1), 1)
     parts = {name: (total * scale).astype(np.int64) for name, total in parts.items()}
@@ -133,16 +153,3 @@ def _launch_delays(activity: Activity) -> Array:
     for number, of_step in runs(step[order]):
         medians[number] = np.median(delay[order[of_step]])
     return medians
-
-
-def _overhead(activity: Activity) -> Array:
-    attributed, size = activity.attributed, len(activity.step_start)
-    total = np.zeros(size, np.int64)
-    for chosen, each in ((activity.kind == Kind.OP, "op"), (is_runtime_call(activity.kind), "call")):
-        total += np.roll(np.bincount(attributed.step[chosen] + 1, minlength=size), -1) * _OVERHEAD_NS[each]
-    for line in attributed.trace.timelines.values():
-        changes = np.searchsorted(line.time, activity.step_end) - np.searchsorted(
-            line.time, activity.step_start
-        )
-        total += changes * _OVERHEAD_NS["python"]
-    return total

@@ -30,6 +30,7 @@ class Message(NamedTuple):
     group: str = ""
     group_size: int = 0
     bytes: int = 0
+    peer: int = NONE  # The rank at the other end of a send or receive.
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Matched:
 
     kinds: list[Message]
     window: Array
+    position: Array  # Among its window's collectives.
     collective: Array  # Numbered from 0.
     kind: Array
     step: Array  # A row of its window's steps.
@@ -56,6 +58,7 @@ class Collectives:
     """Those of its first device, or with none, of its host. In order of time."""
 
     kinds: list[Message]
+    row: Array  # Of its span.
     kind: Array  # Indexes `kinds`.
     sequence: Array
     start: Array
@@ -76,7 +79,16 @@ class Collectives:
         messages, sequence = _described(activity, rows)
         kind, frames = kinds.numbers(messages), np.unique(attributed.stacks.frame[attributed.stack[rows]])
         times = activity.start[rows], activity.end(rows)
-        return cls(list(kinds), kind, sequence, *times, attributed.step[rows], on_device is not None, frames)
+        return cls(
+            list(kinds),
+            rows.astype(np.int32),
+            kind,
+            sequence,
+            *times,
+            attributed.step[rows],
+            on_device is not None,
+            frames,
+        )
 
     @classmethod
     def merge(cls, selection: Sequence[Selected]) -> Matched:
@@ -104,13 +116,14 @@ def _described(activity: Activity, rows: Array) -> tuple[list[Message], Array]:
             for key in ("collective", "group")
         ),
         *(nearest(trace.attributes.integers(key, spans, 0), 0).tolist() for key in ("group_size", "bytes")),
+        nearest(trace.attributes.integers("peer", spans), NONE).tolist(),
         strict=True,
     )
     messages = []
-    for row, (op, of_group, size, moved) in zip(rows.tolist(), stated, strict=True):
+    for row, (op, of_group, size, moved, peer) in zip(rows.tolist(), stated, strict=True):
         name = trace.names[trace.spans.name[row]]
         of_group = of_group if trace.spans.stack[row] == NONE else xla.collective_series(name)
-        messages.append(Message(op or c10d.operation(name) or "other", of_group, size, moved))
+        messages.append(Message(op or c10d.operation(name) or "other", of_group, size, moved, peer))
     return messages, nearest(trace.attributes.integers("sequence", spans), NONE)
 
 
@@ -119,8 +132,8 @@ def _match(windows: list[Summary]) -> Matched:
     kinds, series = Interner[Message](), Interner[tuple[object, ...]]()
     earliest = min((window.origin_ns for window in windows), default=0)
     tables = [_rows(window, number, earliest, kinds, series) for number, window in enumerate(windows)]
-    window, kind, step, start, end, of_series, order, count = np.concatenate(
-        [np.empty((0, 8), np.int64), *tables]
+    window, position, kind, step, start, end, of_series, order, count = np.concatenate(
+        [np.empty((0, 9), np.int64), *tables]
     ).T
     # Where ranks have different counts, as at a window's edge, order would pair the wrong ones.
     usual = {
@@ -133,6 +146,7 @@ def _match(windows: list[Summary]) -> Matched:
     return Matched(
         list(kinds),
         window[kept],
+        position[kept],
         collective,
         kind[kept],
         step[kept],
@@ -178,6 +192,7 @@ def _rows(
             seen[of_series[-1]] += 1
     numbers = kinds.numbers(known.kinds)[known.kind[rows]]
     columns = (
+        rows,
         numbers,
         known.step[rows],
         known.start[rows] + shift,
@@ -190,5 +205,5 @@ def _rows(
             np.int64
         )
         if len(rows)
-        else np.empty((0, 8), np.int64)
+        else np.empty((0, 9), np.int64)
     )

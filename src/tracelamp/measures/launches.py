@@ -9,9 +9,9 @@ from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import plural
 from tracelamp.measures.activity import Activity
 from tracelamp.measures.measure import Selected
-from tracelamp.model.arrays import NONE, Array, group, pick
+from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.attributed import Attributed
-from tracelamp.model.trace import Kind, is_device_work
+from tracelamp.model.trace import Kind
 
 _RANK = "{rank}"  # In a finding's detail, since ranks are numbered later.
 
@@ -22,7 +22,7 @@ class LaunchAudit:
 
     @classmethod
     def of(cls, activity: Activity) -> "LaunchAudit":
-        return cls(_findings(activity.attributed))
+        return cls(_findings(activity))
 
     @classmethod
     def merge(cls, selection: Sequence[Selected]) -> list[Finding]:
@@ -34,9 +34,9 @@ class LaunchAudit:
         ]
 
 
-def _findings(attributed: Attributed) -> list[Finding]:
-    spans = attributed.trace.spans
-    work = np.flatnonzero(is_device_work(spans.kind))
+def _findings(activity: Activity) -> list[Finding]:
+    attributed, spans = activity.attributed, activity.attributed.trace.spans
+    work = activity.work
     launches = np.flatnonzero(spans.kind == Kind.LAUNCH)
     where = f"rank {_RANK}"
     if ranges := int(np.count_nonzero(spans.kind == Kind.COUNTER_RANGE)):
@@ -48,7 +48,7 @@ def _findings(attributed: Attributed) -> list[Finding]:
             return [Finding("no-device-events", 1, f"{where} used a device")]
         return []
 
-    lost, late = _launches_without_kernels(attributed, launches, work)
+    lost, late = activity.states.lost_launches, len(activity.states.late_launches)
     orphans, early = _work_without_launches(attributed, work)
     findings = []
     if not spans.duration[work].any():
@@ -70,28 +70,6 @@ def _findings(attributed: Attributed) -> list[Finding]:
         ] * bool(late)
         findings.append(Finding("ragged-edge", early + late, f"{where}: {' and '.join(sides)}"))
     return findings
-
-
-def _launches_without_kernels(attributed: Attributed, launches: Array, work: Array) -> tuple[Array, int]:
-    """The launches whose kernels were lost, and how many more only ran after the window's end."""
-    spans, parent = attributed.trace.spans, attributed.parent
-    delivered = np.zeros(len(spans) + 1, np.bool_)
-    launchers = parent[work]
-    delivered[launchers] = True
-    # A runtime call that launches through a driver call, or the reverse, is one launch.
-    delivered[pick(parent, launchers)] = True
-    delivered[NONE] = False
-    has_kernel = delivered[launches] | np.isin(parent[launches], launchers[launchers >= 0])
-    if not (spans.kind[work] == Kind.KERNEL).any():
-        return launches[~has_kernel], 0
-
-    track, step = spans.track[launches], attributed.step[launches]
-    last_delivered = np.full(len(attributed.trace.tracks), NONE)
-    np.maximum.at(last_delivered, track[has_kernel], launches[has_kernel])
-    steps, _ = group(step)
-    step_is_empty = (np.bincount(steps, has_kernel)[steps] == 0) & (step != NONE)
-    lost = ~has_kernel & ((launches < last_delivered[track]) | step_is_empty)
-    return launches[lost], int((~has_kernel & ~lost).sum())
 
 
 def _work_without_launches(attributed: Attributed, work: Array) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Time that could be won back, with its owners. Each figure is an upper bound, and they may overlap."""
+"""Evidence for advice: time lost in known ways, with its owners. Only a replay can say what a fix would gain."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelamp.measures.activity import TINY_OP_NS, Activity
+from tracelamp.measures.activity import Activity
 from tracelamp.measures.measure import Selected
+from tracelamp.measures.pieces import TINY_OP_NS
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.meanings import Meaning
@@ -16,14 +17,14 @@ from tracelamp.model.trace import Kind
 from tracelamp.model.work import Work
 
 # Python that runs no longer than this between two operators is attributed of the cost of calling them.
-_GLUE_NS = 100_000
+GLUE_NS = 100_000
 # An operator that keeps the host for longer is doing more than launching: allocating, tuning or computing.
-_LONGEST_LAUNCH_NS = 500_000
+LONGEST_LAUNCH_NS = 500_000
 
 
 @dataclass
 class Losses:
-    by_kind: dict[str, Work]  # `time` is the most that removing it could gain.
+    by_kind: dict[str, Work]
 
     @classmethod
     def of(cls, activity: Activity) -> "Losses":
@@ -64,9 +65,13 @@ class _Finder:
 
     @cached_property
     def _waiting(self) -> list[Intervals]:
-        """For each device, when it was idle."""
+        """For each device, when it was idle, and known to be."""
         activity = self._activity
-        return [~(busy | activity.device_paused | activity.unseen) for busy in activity.busy]
+        states = activity.states
+        return [
+            (starved | (queued - busy)) - activity.unseen
+            for starved, queued, busy in zip(states.starved, states.queued, states.busy, strict=True)
+        ]
 
     def _idle(self, start: Array, end: Array, except_in: Intervals | None = None) -> Array:
         covers = [cover - except_in if except_in else cover for cover in self._waiting]
@@ -78,8 +83,8 @@ class _Finder:
         activity = self._activity
         ops = activity.outer_ops
         start, end, track = activity.start[ops], activity.end(ops), activity.attributed.trace.spans.track[ops]
-        is_small = end - start <= (_LONGEST_LAUNCH_NS if activity.devices else TINY_OP_NS)
-        glued = (track[1:] == track[:-1]) & (start[1:] - end[:-1] <= _GLUE_NS)
+        is_small = end - start <= (LONGEST_LAUNCH_NS if activity.devices else TINY_OP_NS)
+        glued = (track[1:] == track[:-1]) & (start[1:] - end[:-1] <= GLUE_NS)
         end[:-1][glued] = start[1:][glued]
         if activity.devices:
             return np.where(
@@ -111,12 +116,11 @@ class _Finder:
         start, end = activity.start[rows], activity.end(rows)
         until = np.maximum(np.append(start[1:], activity.step_end[-1]), end)
         during, after = self._idle(start, end), self._idle(end, until, activity.compiling)
-        # A long wait for a device that looks idle is for work that the trace lacks.
         # After the last work there is nothing to gain: that sync is the profiler's or the job's end.
         matters = end < activity.start[activity.work].max()
         return activity.charged(
             rows[matters],
-            (np.minimum(during, _LONGEST_LAUNCH_NS) + np.minimum(end - start - during, after))[matters],
+            (during + np.minimum(end - start - during, after))[matters],
         )
 
     def _pageable(self) -> Work:

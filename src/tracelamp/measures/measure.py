@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
 from tracelamp.measures.activity import Activity
-from tracelamp.model.arrays import NONE, Array
+from tracelamp.model.arrays import Array
 from tracelamp.model.summary import Summary
 from tracelamp.model.work import Work
 
@@ -34,19 +32,3 @@ class Measure(Protocol):
     @classmethod
     def merge(cls, selection: Sequence[Selected]) -> Any:
         """Runs in the driver, on every selected window."""
-
-
-def step_rows(selection: Sequence[Selected]) -> list[Array]:
-    """For each window, its selected rows in a column by step.
-
-    Such a column has one more row, for the whole trace. That stands in where no window has steps.
-    """
-    if not any(at.window.steps for at in selection):
-        return [np.array([NONE]) for _ in selection]
-    return [np.flatnonzero(at.admitted[:-1]) for at in selection]
-
-
-def gathered(selection: Sequence[Selected], columns: Sequence[Array]) -> Array:
-    """The selected rows of one such column from each window, end to end."""
-    chosen = (column[rows] for column, rows in zip(columns, step_rows(selection), strict=True))
-    return np.concatenate([np.empty(0, np.int64), *chosen])

@@ -3,11 +3,22 @@
 from dataclasses import dataclass
 
 from tracelamp.model.arrays import Array
-from tracelamp.model.edges import Edges
+from tracelamp.model.edges import Edges, Waits
 from tracelamp.model.owners import Owners
 from tracelamp.model.stacks import Stacks
 from tracelamp.model.trace import Trace
 from tracelamp.model.work import Metric, Work
+
+
+@dataclass
+class PythonStretches:
+    """A thread's time outside its native spans, where the stack can change with no span's edge. By track and time."""
+
+    track: Array
+    start: Array
+    end: Array
+    stack: Array
+    shape: Array
 
 
 @dataclass
@@ -20,6 +31,10 @@ class Attributed:
     shape: Array  # Of the innermost operator around it, or around its launch.
 
     edges: Edges
+    waits: Waits
+    stretches: PythonStretches
+    main_track: int  # The thread that drives the steps. NONE in a trace with no host side.
+    unowned: int  # The stack of host time that has no span or frame.
     stacks: Stacks
     owners: Owners
     work: dict[Metric, Work]

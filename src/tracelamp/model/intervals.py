@@ -60,6 +60,12 @@ class Intervals:
         inside: Array = np.searchsorted(self.edges, times, "right") % 2 == 1
         return inside
 
+    def meets(self, start: Array, end: Array) -> Array:
+        """Which of these intervals it overlaps."""
+        following = np.append(self.start, _NEVER)[np.searchsorted(self.end, start, "right")]
+        overlaps: Array = following < end
+        return overlaps
+
     def within(self, start: Array, end: Array) -> Array:
         """How much of each of these intervals it covers."""
         covered: Array = self._before(end) - self._before(start)

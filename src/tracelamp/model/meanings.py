@@ -12,11 +12,17 @@ class Meaning(IntFlag):
     GRAPH_COPY = auto()  # A copy or memset that a graph can capture.
     CAPTURE_BEGIN = auto()
     CAPTURE_END = auto()
-    SYNC = auto()  # It waits for the device.
+    SYNC = auto()  # It waits for the device: for one stream, unless it has one of the next two meanings too.
+    DEVICE_SYNC = auto()
+    EVENT_SYNC = auto()
+    FREE = auto()  # It frees device memory, for which it waits for the whole device.
+    EVENT_RECORD = auto()
+    STREAM_WAIT = auto()  # It makes a stream wait for an event.
 
     # Device work.
     COLLECTIVE = auto()  # On a CPU, a span of the host.
     ASYNC_START = auto()  # It only starts a collective, which a later span completes.
+    COPY = auto()  # A copy or a memset. This one comes from the span's kind.
     PAGEABLE = auto()  # A copy to or from memory that is not pinned.
     TO_HOST = auto()
     FP32_MATMUL = auto()  # It multiplies matrices without tensor cores.
@@ -25,6 +31,7 @@ class Meaning(IntFlag):
 
     # Operators and annotations.
     COMPILE = auto()
+    OPTIMIZER_STEP = auto()
     FUSED_UPDATE = auto()  # An operator or kernel over a whole list of tensors.
     BUILT_IN = auto()  # The framework's own operator, whose code no user changes.
     MATRIX_PRODUCT = auto()  # Of two matrices, with no batch dimension, as in a linear layer.

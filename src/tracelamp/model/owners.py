@@ -4,7 +4,20 @@ from dataclasses import dataclass
 
 from tracelamp.model.arrays import Array
 
-OWNER_KEYS = ("op", "kernel", "line", "function", "module", "phase", "program", "link")
+OWNER_KEYS = (
+    "op",
+    "kernel",
+    "line",
+    "function",
+    "module",
+    "phase",
+    "program",
+    "link",
+    "category",
+    "range",
+    "call",
+)
+KEYS = (*OWNER_KEYS, "step", "stage", "rank", "shape", "thread", "stream")
 
 PYTHON = "[python]"
 NO_LAUNCH = "[no launch]"
@@ -19,6 +32,10 @@ NO_METADATA = "[no metadata]"
 NO_STEP = "[no step]"
 NO_STAGE = "[no stage]"
 NO_SHAPE = "[no shape]"
+NO_RANGE = "[no range]"
+NO_CALL = "[no call]"
+NO_THREAD = "[no thread]"
+NO_STREAM = "[no stream]"
 UNOWNED = frozenset(
     {
         PYTHON,
@@ -31,6 +48,10 @@ UNOWNED = frozenset(
         NO_STEP,
         NO_STAGE,
         NO_SHAPE,
+        NO_RANGE,
+        NO_CALL,
+        NO_THREAD,
+        NO_STREAM,
         NO_PROGRAM,
         COMPILER_INSERTED,
         NO_METADATA,

@@ -28,6 +28,7 @@ class Frame(NamedTuple):
     # An operator that is itself a compiled CPU kernel.
     is_kernel: bool = False
     meaning: int = 0  # Bits of `Meaning`.
+    call: str = ""  # For a kernel, the runtime call that launched it.
 
 
 BACKWARD = Frame("backward", "[backward]")

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracelamp.model.arrays import Array, group, sum_by
 from tracelamp.model.meanings import Meaning
-from tracelamp.model.owners import NO_SHAPE, NO_STAGE, NO_STEP, UNOWNED, Owners
+from tracelamp.model.owners import NO_SHAPE, NO_STAGE, NO_STEP, NO_STREAM, NO_THREAD, UNOWNED, Owners
 from tracelamp.model.stacks import Stacks
 from tracelamp.model.trace import Header
 from tracelamp.model.work import Metric, Work
@@ -44,6 +44,11 @@ class Summary(Header):
             return np.zeros(len(work), np.int8), [str(self.rank)]
         if key == "shape":
             return work.shape, [*self.shapes, NO_SHAPE]
+        if key == "thread":
+            return work.track, [*(NO_THREAD if at.device else at.name for at in self.tracks), NO_THREAD]
+        if key == "stream":
+            names = (at.name.removeprefix("stream ") if at.device else NO_STREAM for at in self.tracks)
+            return work.track, [*names, NO_STREAM]
         return self.owners[key][work.stack], self.owners.names
 
 

@@ -95,6 +95,13 @@ def _edges(trace: Trace, edges: Edges) -> _Rules:
         "a launch edge goes from a runtime call to device work",
         is_runtime_call(kind[launches.source]) & is_device_work(kind[launches.target]),
     )
+    waits, syncs = map(edges.of_kind, (EdgeKind.WAIT, EdgeKind.SYNC))
+    yield "a wait edge joins device work", is_device_work(kind[np.append(waits.source, waits.target)])
+    yield "a wait edge joins two streams", trace.spans.track[waits.source] != trace.spans.track[waits.target]
+    yield (
+        "a sync edge goes from device work to the host",
+        is_device_work(kind[syncs.source]) & (kind[syncs.target] < Kind.KERNEL),
+    )
     yield "device work has one launch at most", np.bincount(launches.target) <= 1
     yield "a backward edge joins two operators", kind[np.append(backward.source, backward.target)] == Kind.OP
 
@@ -110,6 +117,8 @@ def _attribution(tables: Attributed) -> _Rules:
     yield "a host span's parent is on its thread", spans.track[tables.parent[nested]] == spans.track[nested]
     launches = tables.edges.of_kind(EdgeKind.LAUNCH)
     yield "the parent of device work is its launch", tables.parent[launches.target] == launches.source
+    yield "no wait ends before it starts", tables.waits.start <= tables.waits.end
+    yield "Python stretches are sorted by track", np.diff(tables.stretches.track) >= 0
     for column in tables.owners.columns.values():
         yield "every stack has an owner for every key", len(column) == len(tables.stacks)
     for work in tables.work.values():

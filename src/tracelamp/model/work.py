@@ -1,20 +1,21 @@
 """Time summed by owner. Tables, flame graphs and exports are all group-bys on `Work`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from tracelamp.model.arrays import Array, group, none, sum_by
 
-Metric = Literal["device", "host", "memory"]
+Metric = Literal["device", "host", "memory", "critical"]
+# Those that a window has by itself. The critical path can run through several.
 TIME_METRICS: tuple[Metric, ...] = ("device", "host")
-METRICS: tuple[Metric, ...] = (*TIME_METRICS, "memory")
+METRICS: tuple[Metric, ...] = (*TIME_METRICS, "critical", "memory")
 
 
 @dataclass
 class Work:
-    """One metric's time, summed by (stack, shape, step). Every nanosecond is in exactly one row.
+    """One metric's time, summed by (stack, shape, step, track). Every nanosecond is in exactly one row.
 
     For the memory metric, `time` is bytes.
     """
@@ -24,6 +25,11 @@ class Work:
     step: Array  # A row of `Trace.steps`.
     time: Array
     count: Array
+    track: Array = field(default_factory=lambda: none(0))  # Where it ran. Left out, it is NONE throughout.
+
+    def __post_init__(self) -> None:
+        if len(self.track) != len(self.time):
+            self.track = none(len(self.time))
 
     def __len__(self) -> int:
         return len(self.time)
@@ -37,7 +43,7 @@ class Work:
         return cls(*columns).summed()
 
     def summed(self) -> "Work":
-        groups, samples = group(self.stack, self.shape, self.step)
+        groups, samples = group(self.stack, self.shape, self.step, self.track)
         summed = self.take(samples)
         summed.time, summed.count = (
             sum_by(groups, column, len(samples)) for column in (self.time, self.count)
@@ -45,4 +51,4 @@ class Work:
         return summed.take((summed.time != 0) | (summed.count > 0))
 
     def take(self, rows: Array) -> "Work":
-        return Work(self.stack[rows], self.shape[rows], self.step[rows], self.time[rows], self.count[rows])
+        return Work(*(column[rows] for column in vars(self).values()))

@@ -15,6 +15,7 @@ from tracelamp.common.findings import Finding
 
 if TYPE_CHECKING:
     from tracelamp.analysis.sql import Answer
+    from tracelamp.analysis.whatif import WhatIf
 
 _MOST_RATES = 100
 
@@ -60,6 +61,8 @@ def report(summary: Report) -> dict[str, Any]:
             {key: value for key, value in asdict(use).items() if key != "curve"} for use in summary.memory
         ],
         verdict=summary.diagnosis.verdict,
+        bottleneck=asdict(summary.diagnosis.bottleneck),
+        idle_gaps=[asdict(gap) for gap in summary.idle_gaps],
         healthy=summary.diagnosis.healthy,
         advice=[asdict(advice) for advice in summary.diagnosis.advice],
         stragglers=[asdict(late) for late in summary.cluster.stragglers] if summary.cluster else [],
@@ -82,6 +85,16 @@ def _thunks(compiled: Compiled) -> dict[str, Any]:
         for fusion in compiled.fusions
     ]
     return {"direct": compiled.direct_share, "inferred": compiled.inferred_share, "fusions": fusions}
+
+
+def whatif(prediction: "WhatIf") -> dict[str, Any]:
+    return document(
+        prediction.findings,
+        measured_ns=prediction.measured_ns,
+        predicted_ns=prediction.predicted_ns,
+        gain_ns=prediction.gain_ns,
+        bottleneck=asdict(prediction.bottleneck),
+    )
 
 
 def check(verdict: Verdict) -> dict[str, Any]:

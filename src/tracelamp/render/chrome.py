@@ -6,7 +6,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tracelamp.analysis.ranks.clocks import aligned_origins
 from tracelamp.analysis.view import View
 from tracelamp.loading.windows import Window
 from tracelamp.model.arrays import NONE
@@ -25,7 +24,7 @@ _CORRELATIONS_A_WINDOW = 10**9
 
 def write(out: BinaryIO, view: View) -> None:
     ranks, first = {window.rank for window in view.windows}, view.windows[0]
-    origins = aligned_origins(view)
+    origins = [view.aligned_origin(window) for window in view.windows]
     base = min([*origins, *(window.origin_ns for window in view.recording.windows)])
     head: dict[str, Any] = {"schemaVersion": 1, "baseTimeNanoseconds": max(base, 0)}
     if len(ranks) == 1:
@@ -60,7 +59,7 @@ class _Events:
         for step in view.steps(self._window):
             yield self._event(Kind.ANNOTATION, _step_name(step), step.track, step.start, step.duration)
         yield from self._spans()
-        for track, timeline in trace.timelines.items():
+        for track, timeline in () if view.selection.where else trace.timelines.items():
             for frame, start, end, _ in frame_spans(
                 timeline, trace.python_stacks, view.shown_time(self._window)
             ):
@@ -69,7 +68,7 @@ class _Events:
     def _spans(self) -> Iterator[dict[str, Any]]:
         window, spans, names = self._window, self._attributed.trace.spans, self._attributed.trace.names
         rows = np.flatnonzero(
-            self._view.admitted(window, self._attributed.step) & np.isin(spans.kind, _WRITTEN_KINDS)
+            self._view.shown_spans(window, self._attributed) & np.isin(spans.kind, _WRITTEN_KINDS)
         )
         # Ids may repeat from one window to the next, and be too large for a viewer's numbers.
         ids = (

@@ -63,7 +63,7 @@ def _pprof(out: BinaryIO, job: _Job) -> None:
 def _perfetto(out: BinaryIO, job: _Job) -> None:
     from tracelamp.render import perfetto
 
-    perfetto.write(out, job.view)
+    perfetto.write(out, job.view, with_path=job.metric == "critical")
 
 
 def _chrome(out: BinaryIO, job: _Job) -> None:

@@ -6,11 +6,15 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tracelamp.analysis.ranks.clocks import aligned_origins
+from tracelamp.analysis.critical import path_pieces
 from tracelamp.analysis.view import View
 from tracelamp.common.runfolder import ACTIVITIES
 from tracelamp.loading.windows import Window
-from tracelamp.model.arrays import Array, Interner, runs
+from tracelamp.measures.path import period_edges
+from tracelamp.measures.periods import Periods
+from tracelamp.measures.pieces import Cause, Pieces
+from tracelamp.model.arrays import NONE, Array, Interner, pick, runs
+from tracelamp.model.intervals import Intervals
 from tracelamp.model.nesting import nest
 from tracelamp.model.owners import UNOWNED
 from tracelamp.model.protos import messages
@@ -39,16 +43,20 @@ _PACKETS_A_WRITE = 20_000
 _OWNER_KEYS = ("op", "line", "module", "phase")
 
 
-def write(out: BinaryIO, view: View) -> None:
+def write(out: BinaryIO, view: View, *, with_path: bool = False) -> None:
     writer = _Writer(out)
-    origins = aligned_origins(view)
+    paths = path_pieces(view.windows, view.selected, view.peers) if with_path else {}
+    origins = [view.aligned_origin(window) for window in view.windows]
     processes: dict[int, int] = {}
     for window, origin in zip(view.windows, origins, strict=True):
         if window.rank not in processes:
             processes[window.rank] = writer.track(
                 process={"pid": len(processes) + 1, "name": f"rank {window.rank}"}
             )
-        _WindowWriter(writer, view, window, processes[window.rank], origin - min(origins)).write()
+        of_window = _WindowWriter(writer, view, window, processes[window.rank], origin - min(origins))
+        if id(window) in paths:
+            of_window.write_path(paths[id(window)])
+        of_window.write()
     if view.findings:
         track = writer.track(name="tracelamp findings")
         for finding in view.findings:
@@ -105,7 +113,7 @@ class _WindowWriter:
         self._attributed = attributed = window.open()
         self._process = process
         self._offset = offset
-        self._selected = view.admitted(window, attributed.step)
+        self._selected = view.shown_spans(window, attributed)
         self._arguments: dict[tuple[int, int], list[Any]] = {}
         self._flows: dict[int, list[int]] = {}
         self._ended_flows: dict[int, list[int]] = {}
@@ -133,6 +141,24 @@ class _WindowWriter:
                 self._write_spans(name, on_track[is_work], may_nest=False)
                 self._write_spans(f"{name} marks", on_track[~is_work], may_nest=True)
 
+    def write_path(self, path: Pieces) -> None:
+        window, names = self._window, self._attributed.trace.names
+        if self._view.shown_time(window) is not None:
+            start, end = period_edges(window.measure(Periods).bounds)
+            shown = self._view.admitted(window, np.arange(len(start)))
+            periods = Intervals.of(start[shown], end[shown])
+            path = path.cut(periods.edges)
+            path = path.take(periods.holds(path.start))
+        path = path.take(np.argsort(path.start, kind="stable"))
+        path = path.take(path.end > path.start)
+        spans = pick(self._attributed.trace.spans.name, path.span)
+        columns = (path.start, path.end, path.cause, spans, window.owners["line"][path.stack])
+        named = [
+            (begins, ends, f"{Cause(cause)}: {window.owners.names[line] if name == NONE else names[name]}")
+            for begins, ends, cause, name, line in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+        self._write_marks("Critical path", "critical", named)
+
     def _write_steps(self) -> None:
         named = [
             (step.start, step.start + step.duration, f"step {step.number} {step.stage or ''}".rstrip())
@@ -151,7 +177,7 @@ class _WindowWriter:
     def _write_python(self) -> None:
         """For the threads whose frames are not spans, as in our own recordings."""
         trace = self._attributed.trace
-        for number, timeline in trace.timelines.items():
+        for number, timeline in () if self._view.selection.where else trace.timelines.items():
             track = trace.tracks[number]
             if track._replace(python=True) not in trace.tracks:
                 frames = frame_spans(timeline, trace.python_stacks, self._view.shown_time(self._window))

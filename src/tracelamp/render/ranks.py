@@ -16,7 +16,7 @@ def overview(cluster: Cluster | None) -> list[tuple[str, str]]:
     wait = sum(known.calls * known.wait_ns for known in cluster.collectives)
     whole = wait + sum(known.calls * known.transfer_ns for known in cluster.collectives)
     matched = f"matched by {cluster.matched_by} ({cluster.confidence} confidence)"
-    said = f"collectives {wait / (whole or 1):.0%} waiting, {matched}"
+    said = f"{wait / (whole or 1):.0%} of collective time is waiting, {matched}"
     for clock in sorted(cluster.clocks, key=lambda clock: -abs(clock.offset_ns))[:1]:
         if abs(clock.offset_ns) > _SURELY_OFF * clock.uncertainty_ns:
             said += f"; rank {clock.rank}'s clock is off by {duration(clock.offset_ns)} ±{duration(clock.uncertainty_ns)}"

@@ -4,7 +4,7 @@ import os
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -18,14 +18,21 @@ from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.top import Top, tells_apart
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import amount, duration, metric_name, plural, printable, size
+from tracelamp.measures.idle_gaps import IdleGap
 from tracelamp.model.owners import UNOWNED
 from tracelamp.render import ranks, wording
 from tracelamp.render.names import fitted, shown_owner
+
+if TYPE_CHECKING:
+    from tracelamp.analysis.whatif import WhatIf
 
 _PIPED_WIDTH = 110
 _SCREEN_WIDTH = 80
 _ADVICE_EXPLAINED = 2
 _STRAGGLERS_SHOWN = 3
+_GAPS_SHOWN = 2
+_GAP_WORTH_SHOWING = 0.05
+_GAP_NUMBERS_WIDTH = 20
 _STAGE_ROWS = 6
 _STAGE_WIDTH = 14
 _OUTSIDE_WORTH_SHOWING = 0.01
@@ -57,17 +64,21 @@ class Terminal:
         late = report.cluster.stragglers if report.cluster else []
         if report.cluster and late:
             self._stragglers(report.cluster)
-        self._advice(diagnosis.advice, 0 if late else _ADVICE_EXPLAINED)
+        self._advice(diagnosis.advice, 0 if late else _ADVICE_EXPLAINED, wording.whole_of(report))
+        gaps = [] if late else _gaps_worth_showing(report)
+        self._gaps(gaps)
         self._stages(report.stages)
         serious = [finding for finding in report.findings if finding.severity != "info"]
-        crowding = len(diagnosis.advice) + len(serious) + 2 * bool(report.stages) + 3 * bool(late)
+        crowding = (
+            len(diagnosis.advice) + len(serious) + 2 * bool(report.stages) + 3 * bool(late) + 2 * bool(gaps)
+        )
         keys = [
             key
             for key in ("line", "op", "kernel", "module")
             if key in report.tops and (key != "kernel" or report.metric == "device")
         ]
         keys.sort(key=lambda key: not tells_apart(report.tops[key]))
-        for at, key in enumerate(keys[: 3 if crowding < 2 else 2 if crowding < 4 else 1]):
+        for at, key in enumerate(keys[: 3 if crowding < 1 else 2 if crowding < 4 else 1]):
             self._console.print()
             table, notes = report.tops[key], wording.thunk_notes(report) if key == "kernel" else report.source
             self._table(replace(table, rows=table.rows[: 3 if at or crowding > 1 else 5]), notes)
@@ -88,19 +99,20 @@ class Terminal:
     def _stragglers(self, cluster: Cluster) -> None:
         self._console.print()
         for late in cluster.stragglers[:_STRAGGLERS_SHOWN]:
-            said = (
-                f"late by {duration(late.delay_ns)} ±{duration(late.uncertainty_ns)}: {ranks.why_late(late)}"
-            )
+            delay = f"{duration(late.delay_ns)} ±{duration(late.uncertainty_ns)}"
+            said = f"late by {delay} over {plural(late.steps, 'step')}: {ranks.why_late(late)}"
             self._labelled(f"Rank {late.rank} ", said)
         if more := cluster.stragglers[_STRAGGLERS_SHOWN:]:
             self._labelled("", f"Also late: rank {some_of(late.rank for late in more)}", "dim")
         for label, cells in ranks.heat_lines(cluster.heat) if cluster.heat else ():
             self._console.print(Text.assemble((f"{label:<9} ", "dim"), cells), soft_wrap=True)
 
-    def _advice(self, advice: list[Advice], explained: int) -> None:
+    def _advice(self, advice: list[Advice], explained: int, whole: str) -> None:
         for number, item in enumerate(advice, 1):
             gain = (
-                f": up to {duration(item.ceiling_ns)} ({item.ceiling_share:.0%})" if item.ceiling_ns else ""
+                f": up to {duration(item.ceiling_ns)} ({item.ceiling_share:.0%} of {whole})"
+                if item.ceiling_ns
+                else ""
             )
             if number == 1:
                 self._console.print()
@@ -112,6 +124,33 @@ class Terminal:
             self._console.print(heading, soft_wrap=True)
             if number <= explained:
                 self._wrapped(Text("   "), f"{item.message} {item.remedy}")
+
+    def _gaps(self, gaps: list[IdleGap]) -> None:
+        if not gaps:
+            return
+        room = max(self._console.width - _GAP_NUMBERS_WIDTH, 20)
+        rows = [("idle gap", "step", "the host was in", "next kernel")] + [
+            (
+                duration(gap.duration_ns),
+                "" if gap.step is None else str(gap.step),
+                wording.gap_cause(gap),
+                shown_owner("kernel", gap.next_kernel or "", room),
+            )
+            for gap in gaps
+        ]
+        width = min(max(len(row[2]) for row in rows), room * 2 // 3)
+        self._console.print()
+        for at, (time, step, cause, kernel) in enumerate(rows):
+            line = f"{time:>9}  {step:>5}  {fitted(printable(cause), width):<{width}}  {fitted(kernel, room - width)}"
+            self._console.print(line.rstrip(), style="" if at else "bold", soft_wrap=True)
+
+    def prediction(self, found: "WhatIf") -> None:
+        for label, text in wording.prediction(found):
+            self._labelled(label, text, "bold" if label == "Predicted" else "")
+        self.findings(
+            [at for at in found.findings if at.severity != "info" or at.code == "waits-inferred"],
+            after_blank=True,
+        )
 
     def top(self, table: Top, source: dict[str, str], findings: list[Finding]) -> None:
         self._table(table, source)
@@ -233,6 +272,11 @@ class Terminal:
         with self._console.capture() as captured:
             self._console.print(table)
         self._console.file.writelines(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
+
+
+def _gaps_worth_showing(report: Report) -> list[IdleGap]:
+    least = _GAP_WORTH_SHOWING * (report.breakdown.step_ns if report.breakdown else 0)
+    return [gap for gap in report.idle_gaps[:_GAPS_SHOWN] if gap.duration_ns >= least]
 
 
 def _shared_out(room: int, wanted: list[int]) -> list[int]:

@@ -1,8 +1,11 @@
 """The sentences and table titles that the terminal and the page share."""
 
+import math
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from tracelamp.analysis.compiled import Fusion
+from tracelamp.analysis.critical import Bottleneck
 from tracelamp.analysis.rates import Rate
 from tracelamp.analysis.report import RankSummary, Report
 from tracelamp.analysis.stages import StageRow
@@ -11,23 +14,31 @@ from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import SlowStep
 from tracelamp.common.text import duration, plural, size
+from tracelamp.measures.idle_gaps import IdleGap
 from tracelamp.model.owners import UNOWNED
 from tracelamp.render.ranks import overview as overview_of_ranks
+
+if TYPE_CHECKING:
+    from tracelamp.analysis.whatif import WhatIf
 
 PART_NAMES = {
     **{phase: phase for phase in ("data", "forward", "backward", "optimizer", "other", "compute", "paused")},
     "communication": "exposed communication",
     "copies": "exposed copies",
-    "idle_data": "idle loading data",
-    "idle_sync": "idle in a sync",
-    "idle_launching": "idle launching",
-    "idle_python": "idle in Python",
-    "idle_compiling": "idle compiling",
-    "idle_unknown": "idle",
+    "idle_data": "starved loading data",
+    "idle_sync": "starved in a sync",
+    "idle_launching": "starved in operators",
+    "idle_python": "starved in Python",
+    "idle_compiling": "starved compiling",
+    "idle_queued": "idle with work queued",
+    "idle_unknown": "idle for no known cause",
+    "unrecorded": "unrecorded work",
 }
 _BARS = "▁▂▃▄▅▆▇█"
 _PEAK_WORTH_SAYING = 10_000
 _SHARE_WORTH_SAYING = 0.02
+_LEAST_SHARE_LISTED = 0.005
+_NO_GAIN = 0.0005
 _SPARK_WIDTH = 50
 _LEAST_TO_DRAW = 12
 _SLOW_STEPS_SHOWN = 2
@@ -38,6 +49,7 @@ def overview(report: Report) -> list[tuple[str, str]]:
     ranks = report.ranks
     if not ranks:
         return whole_run(report)
+    whole = whole_of(report)
     who = f"rank {ranks[0].rank}" if len(ranks) == 1 else plural(len(ranks), "rank")
     lines = [("Recorded", f"{duration(report.total_ns)} of {report.metric} time, {who}")]
     if steps := report.steps:
@@ -46,19 +58,21 @@ def overview(report: Report) -> list[tuple[str, str]]:
         else:
             numbers = str(steps.first) if steps.first == steps.last else f"{steps.first}-{steps.last}"
             spread = f"{duration(steps.fastest_ns)} to {duration(steps.slowest_ns)}"
-            lines.append(("Steps", f"{numbers}: median {duration(steps.median_ns)} ({spread})"))
-    if (parts := report.breakdown) and parts.step_ns:
-        shares = sorted(((time / parts.step_ns, name) for name, time in parts.parts.items()), reverse=True)
-        lines.append(
-            (
-                "Breakdown",
-                ", ".join(f"{PART_NAMES[name]} {share:.0%}" for share, name in shares if share >= 0.005),
+            lines.append(
+                (
+                    "Steps",
+                    f"{numbers}: mean {duration(steps.mean_ns)}, median {duration(steps.median_ns)} ({spread})",
+                )
             )
-        )
+    if (parts := report.breakdown) and parts.step_ns:
+        shares = {PART_NAMES[name]: time / parts.step_ns for name, time in parts.parts.items()}
+        lines.append(("Breakdown", f"of {whole}: {_largest_first(shares)}"))
+    if any(report.path_shares.values()):
+        lines.append(("Waits for", f"of the critical path: {_largest_first(report.path_shares)}"))
     if report.device_busy_share is not None:
         delay = parts and parts.launch_delay_ns
         facts = [
-            f"busy {report.device_busy_share:.0%}",
+            f"busy for {report.device_busy_share:.0%} of {whole}",
             *([f"launch delay {duration(delay)}"] if delay else []),
         ]
         lines.append(("Device", ", ".join([*report.device_names, *facts])))
@@ -73,7 +87,7 @@ def overview(report: Report) -> list[tuple[str, str]]:
         )
         lines.append(("Memory", f"{use.device} peak {size(use.peak_bytes)}{growth}{most}"))
     lines += overview_of_ranks(report.cluster)
-    lines.append(("Coverage", coverage(report.coverage)))
+    lines.append(("Coverage", f"of {report.metric} time: {coverage(report.coverage)}"))
     if compiled := report.compiled:
         direct, inferred = f"{compiled.direct_share:.1%}", f"{compiled.inferred_share:.1%}"
         lines.append(("Thunks", f"{direct} with a direct line, {inferred} with an inferred one"))
@@ -84,6 +98,48 @@ def overview(report: Report) -> list[tuple[str, str]]:
         ]
         lines.append(("Compiling", some_of(times)))
     return lines + whole_run(report)
+
+
+def whole_of(report: Report) -> str:
+    return "a step" if report.steps else "the trace"
+
+
+def _largest_first(shares: dict[str, float]) -> str:
+    largest = sorted(shares.items(), key=lambda pair: -pair[1])
+    return ", ".join(f"{name} {share:.0%}" for name, share in largest if share >= _LEAST_SHARE_LISTED)
+
+
+def gap_cause(gap: IdleGap) -> str:
+    inside = " in ".join(filter(None, (gap.call, gap.op))) or ("Python" if gap.line else "no recorded span")
+    return f"{inside} at {gap.line.rpartition('/')[2]}" if gap.line else inside
+
+
+def prediction(found: "WhatIf") -> list[tuple[str, str]]:
+    faster = "took no time" if math.isinf(found.speedup) else f"ran {found.speedup:g} times as fast"
+    each, whole = (" a step", "a step") if found.has_steps else ("", "the trace")
+    change = (
+        f"{duration(abs(found.gain_ns))}, {abs(found.gain_ns) / max(found.measured_ns, 1):.1%} of {whole} now"
+    )
+    gain = (
+        "no gain"
+        if abs(found.gain_ns) < _NO_GAIN * found.measured_ns
+        else f"{'a gain' if found.gain_ns > 0 else 'a loss'} of {change}"
+    )
+    work = f"{found.metric} work with {' and '.join(map(str, found.conditions))}, {duration(found.matched_ns)}{each}"
+    return [
+        ("If", f"{work}, {faster}"),
+        ("Now", f"{duration(found.measured_ns)}{each}, bound by {_bound_by(found.before)}"),
+        ("Predicted", f"{duration(found.predicted_ns)}{each}: {gain}"),
+        ("Then", f"bound by {_bound_by(found.bottleneck)}"),
+    ]
+
+
+def _bound_by(bottleneck: Bottleneck) -> str:
+    if not bottleneck.share:
+        return "nothing that is left in the trace"
+    where = " at ".join(filter(None, (bottleneck.op, bottleneck.line)))
+    kind = {"host": "the host", "unknown": "an unknown cause"}.get(bottleneck.kind, bottleneck.kind)
+    return f"{kind} ({bottleneck.share:.0%} of the critical path){f', most of all {where}' * bool(where)}"
 
 
 def _rates(rates: list[Rate], total_ns: int) -> str:

@@ -21,7 +21,7 @@ if "WORLD_SIZE" in os.environ:
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), given.lr)
-loader = [torch.randn(2048, 256)] * 20
+loader = torch.utils.data.DataLoader([torch.randn(2048, 256)] * 20, batch_size=None)
 scheduler = [SimpleNamespace(forward_mode=mode, size=8, tokens=8) for mode in ["EXTEND", *["DECODE"] * 3] * 2]
 app = Starlette()
 

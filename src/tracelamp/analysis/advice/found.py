@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tracelamp.analysis.advice.job import Job
+from tracelamp.analysis.replay.subject import Fix
 
 # On a CPU, a toy model's few hundred microseconds of anything are a large share of its step.
 _LEAST_ON_A_CPU_NS = 2_000_000
@@ -10,18 +11,19 @@ _LEAST_ON_A_CPU_NS = 2_000_000
 
 @dataclass
 class Found:
-    ceiling_ns: float
     line: str | None
     evidence: str
     remedy: str
-    # The ceiling has the profiler's overhead taken out, so it is a share of the unrecorded step.
-    is_unrecorded: bool = False
+    fix: Fix | None = None  # What the replay changes to get the ceiling. None for a fault that costs no time.
+    least_gain_ns: float = 0  # With a lower ceiling the advice is not given.
+    culprit: str = ""  # For the verdict, where the code and the line do not say enough.
 
 
-def matters(job: Job, time_ns: float, share: float, *, on_a_cpu: float | None = None) -> bool:
+def least_gain(job: Job, share: float, *, on_a_cpu: float | None = None) -> float:
+    """That share of a step. A rule need not look further where its evidence is less than this."""
     if job.has_accelerator:
-        return time_ns >= share * job.step_ns > 0
-    return time_ns >= max((on_a_cpu or share) * (job.step_ns - job.overhead_ns), _LEAST_ON_A_CPU_NS)
+        return max(share * job.step_ns, 1)
+    return max((on_a_cpu or share) * (job.step_ns - (job.measured_overhead_ns or 0)), _LEAST_ON_A_CPU_NS)
 
 
 def a_step(job: Job) -> str:

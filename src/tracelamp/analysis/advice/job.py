@@ -5,17 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
+from tracelamp.analysis.replay.choosing import sampled_replay
+from tracelamp.analysis.replay.engine import Replay
+from tracelamp.analysis.replay.overhead import unrecorded
+from tracelamp.analysis.replay.subject import Change, Fix
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import whole_runs
 from tracelamp.measures.breakdown import StepParts, comparable
 from tracelamp.measures.costed import CostedOps
 from tracelamp.measures.losses import Losses
-from tracelamp.measures.measure import step_rows
-from tracelamp.measures.periods import Periods
-from tracelamp.model.arrays import Array, pick
+from tracelamp.measures.measure import Selected
+from tracelamp.measures.periods import Periods, whole_steps
+from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.costs import Cost
 from tracelamp.model.summary import Summary, Works
 from tracelamp.model.work import Metric, Work
+
+_INFLATED = 0.75
 
 
 class Job:
@@ -24,7 +30,7 @@ class Job:
     def __init__(self, view: View) -> None:
         self.view = view
         selection = comparable(view.selected)
-        self.rows = [(at.window, rows) for at, rows in zip(selection, step_rows(selection), strict=True)]
+        self.rows = [(at.window, rows) for at, rows in zip(selection, whole_steps(selection), strict=True)]
         later = [
             (window, rows[[not _is_cold(window, at) for at in rows]])
             for window, rows in self.rows
@@ -39,33 +45,40 @@ class Job:
         self.has_accelerator = self.has_device and not all(
             at is None or at.startswith("CPU") for at in devices
         )
-        self.step_ns = self.mean("time")
+        self.step_ns = self.mean(lambda window: window.measure(Periods).period)
 
-    def column(self, name: str) -> Array:
-        return np.concatenate([np.empty(0), *(_columns(window)[name][rows] for window, rows in self.rows)])
+    def column(self, of: Callable[[Summary], Array]) -> Array:
+        """`of` gives a window's column by step."""
+        return np.concatenate([np.empty(0), *(of(window)[rows] for window, rows in self.rows)])
 
-    def mean(self, name: str) -> float:
-        return float(self.column(name).sum()) / (self.count or 1)
+    def mean(self, of: Callable[[Summary], Array]) -> float:
+        return float(self.column(of).sum()) / (self.count or 1)
 
-    def steady(self, window: Summary, rows: Array, work: Work) -> Work:
+    def part(self, *names: str) -> float:
+        """Of the breakdown."""
+        return self.mean(lambda window: np.sum([window.measure(StepParts).parts[at] for at in names], axis=0))
+
+    def steady(self, rows: Array, work: Work) -> Work:
         return work.take(np.isin(work.step, rows))
 
     def evidence(self, kind: str) -> Works:
-        return [
-            (window, self.steady(window, rows, window.measure(Losses).by_kind[kind]))
-            for window, rows in self.rows
-            if kind in window.measure(Losses).by_kind
-        ]
+        return self._losses.get(kind, [])
+
+    @cached_property
+    def _losses(self) -> dict[str, Works]:
+        return Losses.merge(
+            [Selected(window, np.isin([*range(len(window.steps)), NONE], rows)) for window, rows in self.rows]
+        )
 
     def work(self, metric: Metric) -> Works:
-        return [(window, self.steady(window, rows, window.work[metric])) for window, rows in self.rows]
+        return [(window, self.steady(rows, window.work[metric])) for window, rows in self.rows]
 
     def costed(self, is_chosen: Callable[[Summary, Cost], bool]) -> Works:
         """Matmuls, convolutions and attention. `shape` indexes the window's costs."""
         works = []
         for window, rows in self.rows:
             chosen = np.array([is_chosen(window, cost) for cost in window.measure(CostedOps).costs], np.bool_)
-            work = self.steady(window, rows, window.measure(CostedOps).work)
+            work = self.steady(rows, window.measure(CostedOps).work)
             works.append((window, work.take(pick(chosen, work.shape, False))))
         return works
 
@@ -87,13 +100,35 @@ class Job:
         return max(float(np.mean(added)), 0) if added else None
 
     @cached_property
-    def overhead_ns(self) -> float:
-        measured = self.measured_overhead_ns
-        return min(self.mean("overhead") if measured is None else measured, self.mean("host_bound"))
+    def data_wait_ns(self) -> float:
+        """For which the job, or its device, waits. A dataset in plain Python is much slower under the line tracer."""
+        return self.part("idle_data" if self.has_device else "data") * self._data_share
 
-    def unrecorded(self, host_ns: float) -> float:
-        """What this much time in dispatch and Python would be without the profiler."""
-        return host_ns * (1 - self.overhead_ns / max(self.mean("host_bound"), 1))
+    @cached_property
+    def _data_share(self) -> float:
+        logged, recorded = (
+            self.unrecorded_data_wait_ns,
+            self.time(owned_by(self.work("host"), "phase", "data")),
+        )
+        return logged / recorded if logged is not None and logged < _INFLATED * recorded else 1
+
+    @property
+    def unrecorded_step_ns(self) -> float:
+        """The period in a replay with the profiler's own cost taken out."""
+        return self._replay[2]
+
+    def gain_ns(self, fix: Fix) -> float:
+        """What a fix takes off that period."""
+        replay, baseline, period = self._replay
+        return period - replay.run(lambda subject: baseline[id(subject)] & fix(subject)).period_ns
+
+    @cached_property
+    def _replay(self) -> tuple[Replay, dict[int, Change], float]:
+        replay = sampled_replay(self.view, {id(window): rows for window, rows in self.rows})
+        baseline = {
+            id(at): unrecorded(at, self.measured_overhead_ns, self._data_share) for at in replay.subjects
+        }
+        return replay, baseline, replay.run(lambda subject: baseline[id(subject)]).period_ns
 
     @cached_property
     def unrecorded_data_wait_ns(self) -> float | None:
@@ -109,11 +144,6 @@ def owned_by(works: Works, key: str, name: str | None) -> Works:
         for window, work in works
         if name is not None and name in window.owners.names
     ]
-
-
-def _columns(window: Summary) -> dict[str, Array]:
-    parts = window.measure(StepParts)
-    return {**vars(parts), **parts.parts, **vars(window.measure(Periods))}
 
 
 def _is_cold(window: Summary, row: int) -> bool:

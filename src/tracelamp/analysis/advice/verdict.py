@@ -1,17 +1,36 @@
-"""Runs the rules, ranks what they find, and says it in a sentence."""
+"""Runs the rules, ranks what they find, and says what the job waits for and what would gain the most."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tracelamp.analysis.advice.causes import host_causes
+from tracelamp.analysis.advice.found import Found
 from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.advice.rules import RULES
+from tracelamp.analysis.critical import Bottleneck, Path
 from tracelamp.analysis.ranks.stragglers import Straggler
 from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
 from tracelamp.common.text import duration
+from tracelamp.measures.breakdown import IDLE_PARTS
+from tracelamp.measures.pieces import Cause
 from tracelamp.model.owners import PYTHON, UNOWNED
 from tracelamp.model.summary import heaviest
 
-_WELL_USED = 0.5
+_STARVED_WORTH_SAYING = 0.1
+_HARDLY_STARVED = 0.02
+_MOST_UNKNOWN = 0.25
+_CLOSE_SECOND = 0.3
+_MOSTLY = 0.5
+_OFF_THE_PATH = 0.05
+_CLEARLY_MORE = 1.25
+_BOTTLENECKS = {
+    "host": "the host",
+    "input": "input",
+    "copies": "copies",
+    "compute": "compute",
+    "communication": "communication",
+}
 _LONG_PATH = 40
 _TOO_SHORT_TO_JUDGE_NS = 5_000_000
 
@@ -32,99 +51,155 @@ class Diagnosis:
     healthy: bool
     verdict: str
     advice: list[Advice]
+    bottleneck: Bottleneck
 
 
 def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     if not view.windows:
-        return Diagnosis(False, "No window was recorded, so there are only step times.", [])
-    job, advice = Job(view), []
+        return Diagnosis(
+            False, "No window was recorded, so there are only step times.", [], Path([]).bottleneck()
+        )
+    job, bottleneck = Job(view), view.paths.whole_steps.bottleneck()
+    if not _is_understood(view):
+        said = (
+            "Cannot judge this job: the trace has no operator or kernel of a framework that tracelamp knows."
+        )
+        said = said if view.has("host") else "The capture is incomplete: see the errors below."
+        return Diagnosis(False, said, [], Path([]).bottleneck())
+    if bottleneck.kind == "host" and job.has_device and job.part(*IDLE_PARTS) < _HARDLY_STARVED * job.step_ns:
+        bottleneck = Bottleneck(
+            "unknown", bottleneck.share, None, None
+        )  # Its waits for the device are not in the trace.
+    ranked = sorted(_advice(job), key=lambda pair: -pair[0].ceiling_ns)
+    advice = [given for given, _ in ranked]
+    leads = [_late(late, job) for late in stragglers[:1]]
+    if advice and not (stragglers and advice[0].ceiling_ns <= _CLEARLY_MORE * stragglers[0].delay_ns):
+        leads.insert(0, _about(*ranked[0], job))
+    leads = leads or list(filter(None, [_unexplained(job, bottleneck)]))
+    if any(finding.severity == "error" for finding in view.findings):
+        leads.insert(0, "The capture is incomplete: see the errors below.")
+    is_trifling = not leads and bottleneck.kind != "compute" and _is_too_short(job)
+    health = (
+        "the work is too short for any known fix to matter" if is_trifling else "no known fix would gain much"
+    )
+    sentences = [*(leads or [f"Healthy: {health}."]), _named(bottleneck, job)]
+    sentences += [] if advice or stragglers else [_starved(job), "" if leads else _heaviest(job)]
+    return Diagnosis(not leads, " ".join(filter(None, sentences)), advice, bottleneck)
+
+
+def _is_understood(view: View) -> bool:
+    return view.has("device") or any(
+        window.process.is_ours
+        or any(frame.meaning or frame.kind == "module" for frame in window.stacks.frames)
+        for window in view.windows
+    )
+
+
+def _advice(job: Job) -> Iterator[tuple[Advice, Found]]:
     for code, rule in RULES.items() if job.step_ns else ():
         if found := rule(job):
-            step_ns = max(job.step_ns - job.overhead_ns * found.is_unrecorded, 1)
-            ceiling = round(min(found.ceiling_ns, step_ns))
-            advice.append(
-                Advice(
-                    code,
-                    found.evidence,
-                    found.remedy,
-                    ceiling,
-                    ceiling / step_ns,
-                    found.line,
-                    source_of(view, found.line),
-                )
-            )
-    advice.sort(key=lambda known: -known.ceiling_ns)
-    is_partial = any(finding.severity == "error" for finding in view.findings)
-    said = (
-        _late(stragglers[0], job) if stragglers else _about(advice[0], job) if advice else _unexplained(job)
+            ceiling = max(round(job.gain_ns(found.fix)), 0) if found.fix else 0
+            if ceiling >= found.least_gain_ns:
+                share = ceiling / max(job.unrecorded_step_ns, 1) if ceiling else 0.0
+                source = source_of(job.view, found.line)
+                yield Advice(code, found.evidence, found.remedy, ceiling, share, found.line, source), found
+
+
+def _at(line: str | None) -> str:
+    if line is None:
+        return ""
+    return f" at {line if len(line) <= _LONG_PATH else line.rpartition('/')[2]}"
+
+
+def _whole(job: Job) -> str:
+    return "a step" if job.has_steps else "the trace"
+
+
+def _named(bottleneck: Bottleneck, job: Job) -> str:
+    if bottleneck.kind not in _BOTTLENECKS:
+        return ""
+    shares = zip(map(str, Cause), job.view.paths.whole_steps.shares(), strict=True)
+    others = (
+        f"; {_BOTTLENECKS[kind]} has {share:.0%}"
+        for kind, share in shares
+        if share >= _CLOSE_SECOND and kind != bottleneck.kind and kind in _BOTTLENECKS
     )
-    if is_partial:
-        return Diagnosis(
-            False, f"The capture is incomplete: see the errors below. {said or ''}".rstrip(), advice
-        )
-    return Diagnosis(said is None, said or f"Healthy: no known bottleneck.{_use(job)}", advice)
-
-
-def _short(line: str) -> str:
-    return line if len(line) <= _LONG_PATH else line.rpartition("/")[2]
+    name, second = _BOTTLENECKS[bottleneck.kind], next(others, "")
+    return f"The bottleneck is {name}, with {bottleneck.share:.0%} of the critical path{second}."
 
 
 def _late(straggler: Straggler, job: Job) -> str:
-    """It comes before any advice, as it is why the others wait."""
-    where = "".join(f", at {_short(cause.line)}" for cause in straggler.causes[:1] if cause.line)
-    delay = duration(straggler.delay_ns) + " a step" * job.has_steps
-    return f"Rank {straggler.rank} keeps the others waiting, by {delay}{where}."
+    where = "".join(f",{_at(cause.line)}" for cause in straggler.causes[:1] if cause.line)
+    when = (
+        " a step"
+        if straggler.steps > 1
+        else " in the one step recorded"
+        if job.has_steps
+        else " in a trace with no steps"
+    )
+    path = job.view.paths.whole_steps.works()
+    own = sum(int(work.time.sum()) for window, work in path if window.rank == straggler.rank)
+    is_hidden = own < _OFF_THE_PATH * sum(int(work.time.sum()) for _, work in path)
+    hidden = " That wait is off the critical path." * is_hidden
+    return f"Rank {straggler.rank} keeps the others waiting, by {duration(straggler.delay_ns)}{when}{where}.{hidden}"
 
 
-def _about(advice: Advice, job: Job) -> str:
-    where = f", at {_short(advice.line)}" if advice.line else ""
+def _about(advice: Advice, found: Found, job: Job) -> str:
+    where = f"{f' in {found.culprit}' * bool(found.culprit)}{_at(advice.line)}"
+    lead = f"{advice.code}{',' * bool(where)}{where}."
     if not advice.ceiling_ns:
-        return f"{advice.code}{where}. {advice.message}"
-    gain = f"{duration(advice.ceiling_ns)} ({advice.ceiling_share:.0%}){' a step' * job.has_steps}"
-    return f"{advice.code}{where}. Fixing it could gain up to {gain}."
+        return f"{lead} {advice.message}"
+    return f"{lead} Fixing it could gain up to {duration(advice.ceiling_ns)}, {advice.ceiling_share:.0%} of {_whole(job)}."
 
 
-def _unexplained(job: Job) -> str | None:
+def _unexplained(job: Job, bottleneck: Bottleneck) -> str | None:
     """No rule has a name for it, but it is not health either."""
-    slow = next((finding for finding in job.view.findings if finding.code == "slow-step"), None)
-    if slow is not None:
-        return f"Steps are uneven: {slow.detail}."
-    step_ns = job.step_ns - job.overhead_ns
-    if step_ns < _TOO_SHORT_TO_JUDGE_NS and not job.has_accelerator:
-        return None
-    if job.has_device and job.mean("copies") > _WELL_USED * job.step_ns:
+    view = job.view
+    is_unknown = bottleneck.kind == "unknown"
+    unknown = bottleneck.share if is_unknown else view.paths.whole_steps.shares()[Cause.UNKNOWN]
+    if is_unknown or unknown > _MOST_UNKNOWN:
         return (
-            f"Copies keep the device from computing for {job.mean('copies') / job.step_ns:.0%} of the time."
+            f"Cannot tell what the job waits for: {unknown or 1:.0%} of the critical path has no known cause."
         )
-    if job.has_device:
-        if (share := _busy_share(job)) >= _WELL_USED:
-            return None
-        line = heaviest(job.work("host"), "line")
-        host = f", and the host mostly at {_short(line)}" if line else ""
-        return f"The device is idle for {1 - share:.0%} of the time{host}."
-    plain = owned_by(job.work("host"), "op", PYTHON)
-    share, line = (job.time(plain) - job.overhead_ns) / max(step_ns, 1), heaviest(plain, "line")
-    if share <= _WELL_USED:
+    if slow := next((finding for finding in view.findings if finding.code == "slow-step"), None):
+        return f"Steps are uneven: {slow.detail}."
+    if bottleneck.kind == "compute":
         return None
-    return f"{min(share, 1):.0%} of the time is spent outside any operator{f', most of all at {line}' * bool(line)}."
+    if _is_too_short(job):
+        return None
+    if bottleneck.kind != "host":
+        where = f"{f' in {bottleneck.op}' * bool(bottleneck.op)}{_at(bottleneck.line)}"
+        return f"The job waits for {bottleneck.kind}{f', most of all{where}' * bool(where)}."
+    if job.has_device:
+        return "The device waits for the host, and no one fix would gain much."
+    own_cost = job.step_ns - job.unrecorded_step_ns
+    plain = owned_by(job.work("host"), "op", PYTHON)
+    share, line = (job.time(plain) - own_cost) / max(job.unrecorded_step_ns, 1), heaviest(plain, "line")
+    if share <= _MOSTLY:
+        return None
+    return f"{min(share, 1):.0%} of {_whole(job)} is spent outside any operator{f', most of all at {line}' * bool(line)}."
 
 
-def _busy_share(job: Job) -> float:
-    """A step that only launches its work, as a server's does, lasts until that work is done."""
-    if job.has_steps:
-        return job.mean("working") / max(
-            job.mean("until_done") - (job.measured_overhead_ns or 0), job.mean("working"), 1
-        )
-    return (job.mean("compute") + job.mean("communication") + job.mean("copies")) / max(job.step_ns, 1)
+def _is_too_short(job: Job) -> bool:
+    return not job.has_accelerator and job.unrecorded_step_ns < _TOO_SHORT_TO_JUDGE_NS
 
 
-def _use(job: Job) -> str:
+def _starved(job: Job) -> str:
+    """A starved device always gets a cause, even where no fix would gain much."""
+    share = job.part(*IDLE_PARTS) / max(job.step_ns, 1) if job.has_device else 0
+    causes = host_causes(job.view.paths.whole_steps.works(Cause.HOST, Cause.INPUT))
+    if share < _STARVED_WORTH_SAYING or not causes:
+        return ""
+    cause = next((at for at in causes if at.conditions and 2 * at.time_ns > causes[0].time_ns), causes[0])
+    return f"The device is starved for {share:.0%} of {_whole(job)}, most of all by {cause.name}{_at(cause.line)}."
+
+
+def _heaviest(job: Job) -> str:
     """Healthy does not mean that all the work is needed, so it says where to start."""
-    is_on_a_device = job.has_accelerator and job.has_steps
-    busy = f" The device works for {_busy_share(job):.0%} of a step." if is_on_a_device else ""
+    metric = job.view.default_metric
     for key in ("line", "module", "op"):
-        table = top(job.view, (key,), job.view.default_metric, 1)
+        table = top(job.view, (key,), metric, 1)
         if tells_apart(table) and (row := table.rows[0]).owners[0] not in UNOWNED:
-            name = _short(row.owners[0]) if key == "line" else row.owners[0]
-            return f"{busy} To go faster, do less work: {row.share:.0%} is {'at' if key == 'line' else 'in'} {name}."
-    return busy
+            where = _at(row.owners[0]) if key == "line" else f" in {row.owners[0]}"
+            return f"To go faster, do less work: {row.share:.0%} of {metric} time is{where}."
+    return ""

@@ -1,6 +1,7 @@
 """Compares two views, step against like step."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from tracelamp.analysis.diff.pace import has_controls, lost_to_page_faults, set_
 from tracelamp.analysis.diff.samples import LEAST_STEPS, Kind, Sample
 from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
-from tracelamp.common.errors import UsageError
+from tracelamp.common.errors import NothingToShowError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.common.text import duration
 from tracelamp.measures.allocations import Allocations
@@ -24,7 +25,7 @@ class Diff:
     metric: Metric
     keys: tuple[str, ...]
     steps: tuple[int, int] | None  # Compared, before and after. None where totals are compared instead.
-    overall: Change  # The step's wall time. For memory, or with no steps, the metric's total.
+    overall: Change  # The step's period. For memory, or with no steps, the metric's total.
     rows: list[Change]
     drift: float  # The share by which operators that did not change took longer.
     findings: list[Finding]
@@ -53,8 +54,12 @@ def parse_limit(given: str) -> float:
 def common_metric(before: View, after: View, asked: str | None) -> Metric:
     if asked is None and before.default_metric != after.default_metric:
         asked = "host"
-    before.metric(asked)
-    return after.metric(asked)
+    # A filter may match on one side only: that work is new, or has gone.
+    with suppress(NothingToShowError):
+        before.unfiltered.metric(asked)
+        return after.metric(asked)
+    after.unfiltered.metric(asked)
+    return before.metric(asked)
 
 
 def default_keys(before: View, after: View, metric: Metric) -> tuple[str, ...]:
@@ -70,7 +75,9 @@ def compare(
     before: View, after: View, keys: tuple[str, ...], metric: Metric, *, allow_for_drift: bool = True
 ) -> Diff:
     rename: Callable[[str, str], str] = Moves(before, after).name
-    allow_for_drift = allow_for_drift and metric == "host" and has_controls(before, after)
+    allow_for_drift = (
+        allow_for_drift and metric == "host" and not after.selection.where and has_controls(before, after)
+    )
     old = samples.by_step(before, keys, metric, rename, with_operators=allow_for_drift)
     new = samples.by_step(after, keys, metric, _as_it_is, with_operators=allow_for_drift)
     shared = [kind for kind in old if kind in new]

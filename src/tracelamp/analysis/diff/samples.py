@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from tracelamp.analysis.view import View
+from tracelamp.model.arrays import pick
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import NO_SHAPE, PYTHON
 from tracelamp.model.summary import grouped
@@ -41,14 +44,22 @@ def by_step(
     with_operators: bool,
 ) -> dict[Kind, list[Sample]]:
     samples: dict[tuple[Kind, int], Sample] = {}
-    for window in view.windows:
-        of_number = {}
-        for step in view.steps(window):
-            kind = (step.stage, step.batch_size)
-            sample = of_number[str(step.number)] = samples.setdefault((kind, step.number), Sample())
-            sample.ranks += 1
-            sample.step_ns += step.time
-        works = [(window, view.work(window, metric))]
+    for step, period in (pair for at in view.windows for pair in view.periods(at)):
+        sample = samples.setdefault(((step.stage, step.batch_size), step.number), Sample())
+        sample.ranks += 1
+        sample.step_ns += period
+    for window, work in view.works(metric):
+        keyed = {str(step.number): ((step.stage, step.batch_size), step.number) for step in window.steps}
+        of_number = {number: samples[key] for number, key in keyed.items() if key in samples}
+        if (
+            metric == "critical"
+        ):  # The ranks have one path between them, and a sample is divided by their number.
+            ranks = [
+                of_number[str(step.number)].ranks if str(step.number) in of_number else 0
+                for step in window.steps
+            ]
+            work = replace(work, time=work.time * pick(np.array(ranks, np.int64), work.step, 0))
+        works = [(window, work)]
         for (number, op, *owners), (amount, calls) in grouped(works, ("step", "op", *keys)).items():
             if number in of_number:
                 sample, name = of_number[number], tuple(map(rename, keys, owners))

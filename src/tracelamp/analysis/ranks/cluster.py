@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tracelamp.analysis.ranks import clocks, stragglers
+from tracelamp.analysis.ranks import stragglers
 from tracelamp.analysis.ranks.stragglers import Delay, Straggler
 from tracelamp.analysis.view import View
 from tracelamp.loading.windows import Window
@@ -65,12 +65,12 @@ def cluster(view: View) -> Cluster | None:
     windows, matched, kinds = view.recording.windows, view.peers.matched, view.peers.kinds
     if not matched.count:
         times = [
-            Delay(window.rank, step.number, step.time, 0, step.time, 0, False)
+            Delay(window.rank, step.number, period, 0, period, 0, False)
             for window in view.windows
-            for step in view.steps(window)
+            for step, period in view.periods(window)
         ]
         return Cluster(None, None, [], [], [], _heat(view, times, "step time"))
-    aligned = clocks.estimate(matched, len(windows))
+    aligned = view.peers.clocks
     found, is_stated = stragglers.delays(view, matched, aligned, kinds), bool(matched.by_sequence.all())
     is_tight = np.median(aligned.uncertainty[matched.window]) < _WELL_ALIGNED * np.mean(
         matched.end - matched.start

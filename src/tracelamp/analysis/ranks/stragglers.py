@@ -5,12 +5,12 @@ from statistics import median_low
 
 import numpy as np
 
-from tracelamp.analysis.ranks.clocks import Clocks
+from tracelamp.analysis.clocks import Clocks
 from tracelamp.analysis.top import source_of
 from tracelamp.analysis.view import View
 from tracelamp.loading.windows import Window
-from tracelamp.measures.breakdown import StepParts
 from tracelamp.measures.collectives import Collectives, Matched
+from tracelamp.measures.periods import period_of
 from tracelamp.model.arrays import NONE, group, quantile_by, runs
 from tracelamp.model.intervals import union_ns
 from tracelamp.model.owners import UNOWNED
@@ -43,6 +43,7 @@ class Straggler:
     uncertainty_ns: int
     late_start_ns: int  # How much later than theirs its steps began.
     causes: list[Cause]
+    steps: int  # That the evidence is from. One step may be an accident.
 
 
 @dataclass
@@ -75,7 +76,7 @@ def delays(view: View, matched: Matched, clocks: Clocks, kinds: dict[int, int]) 
             # Collectives overlap, so being late for several at once counts once.
             late = rows[start[rows] - usual[rows] > unsure]
             began = window.origin_ns - earliest - int(clocks.offset[number]) + (step.start if step else 0)
-            delay, time = union_ns(usual[late], start[late]), int(window.measure(StepParts).time[row])
+            delay, time = union_ns(usual[late], start[late]), period_of(window, row)
             found.append(
                 Delay(
                     window.rank,
@@ -111,7 +112,13 @@ def stragglers(view: View, found: list[Delay], kinds: dict[int, int]) -> list[St
             late_start = sum(step.began_ns - usual[kinds[rank], step.step] for step in steps) // len(steps)
             blamed.append(
                 Straggler(
-                    rank, hosts[rank], delay_ns, unsure, late_start if abs(late_start) > unsure else 0, []
+                    rank,
+                    hosts[rank],
+                    delay_ns,
+                    unsure,
+                    late_start if abs(late_start) > unsure else 0,
+                    [],
+                    len(steps),
                 )
             )
     blamed.sort(key=lambda known: (-known.delay_ns, known.rank))
@@ -142,7 +149,7 @@ def _a_step(view: View, windows: list[Window], metric: Metric) -> dict[tuple[str
     """Time by operator and line, less that of collectives, which is waiting."""
     count, works = sum(len(view.steps(window)) for window in windows), []
     for window in windows:
-        work = view.work(window, metric)
+        work = view.filtered(window, window.work[metric])
         is_waiting = np.isin(window.stacks.frame[work.stack], window.measure(Collectives).frames)
         works.append((window, work.take(~is_waiting & ((work.step != NONE) | (not count)))))
     return {owners: time // max(count, 1) for owners, (time, _) in grouped(works, ("op", "line")).items()}

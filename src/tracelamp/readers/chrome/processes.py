@@ -75,6 +75,12 @@ def lay_out(tables: Tables) -> Layout:
         if present & {Kind.OP, Kind.PYTHON, Kind.RUNTIME}
         and of_process.get(("process_name", pid)) != ascend.RUNTIME_PROCESS
     }
+    # torch files the frames that were open as it started, and some others, under process 0. No process has that id.
+    working = (
+        working - {"0"}
+        if working - {"0"} and kinds_in.get("0", set()).isdisjoint({Kind.OP, Kind.RUNTIME})
+        else working
+    )
     pids = sorted(working or {pid for pid, _ in on_host}, key=natural) or [""]
     number_of_pid = {pid: number for number, pid in enumerate(pids)}
     owner_of_thread = {tid: number_of_pid[pid] for pid, tid in sorted(on_host) if pid in number_of_pid}

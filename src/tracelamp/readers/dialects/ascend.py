@@ -19,6 +19,11 @@ def _kind(event: ChromeEvent) -> Kind | None:
 
 
 DIALECT = Dialect(
-    meanings={Meaning.SYNC: r"^(AscendCL@)?aclrtSynchronize", Meaning.COLLECTIVE: r"^(void )?hcom_"},
+    meanings={
+        Meaning.SYNC: r"^(AscendCL@)?aclrtSynchronize",
+        Meaning.DEVICE_SYNC: r"aclrtSynchronizeDevice",
+        Meaning.EVENT_SYNC: r"aclrtSynchronizeEvent",
+        Meaning.COLLECTIVE: r"^(void )?hcom_",
+    },
     kind=_kind,
 )

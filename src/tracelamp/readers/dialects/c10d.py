@@ -11,6 +11,7 @@ from tracelamp.model.meanings import Meaning
 from tracelamp.readers.dialects.base import Arguments, Dialect
 
 _ANNOTATION = re.compile(r"(?:[nrxh]ccl|gloo|ucc|mpi):(\w+)")
+_PEER = re.compile(r":(?:send|recv) \d+(?:->|<-)(\d{1,9})$")
 _DESCRIBING = re.compile(rf"{_ANNOTATION.pattern}|record_param_comms|(void )?[nr]ccl(Dev)?Kernel")
 # By the first of these that an operation's name holds, less its underscores and case.
 _OPERATIONS = {
@@ -33,7 +34,7 @@ _ELEMENT_BYTES = {
 }
 _KEYS = (
     "Collective name", "Process Group Name", "Process Group Ranks", "Group size", "Seq",
-    "In msg nelems", "Out msg nelems", "dtype", "Input Dims", "Input type",
+    "In msg nelems", "Out msg nelems", "dtype", "Input Dims", "Input type", "Dst Rank", "Src Rank",
 )  # fmt: skip
 
 
@@ -44,7 +45,7 @@ def operation(name: str) -> str:
 
 
 def _facts(name: str, arguments: dict[str, Any]) -> Facts:
-    op, group, ranks, size, sequence, sent, received, dtype, dims, types = map(arguments.get, _KEYS)
+    op, group, ranks, size, sequence, sent, received, dtype, dims, types, *peers = map(arguments.get, _KEYS)
     elements, stated = max(_count(sent), _count(received)), _ANNOTATION.match(name)
     if stated and dims and not elements:
         try:
@@ -62,7 +63,17 @@ def _facts(name: str, arguments: dict[str, Any]) -> Facts:
         "dtype": dtype if isinstance(dtype, str) else "",
     }
     numbered = {"sequence": _count(sequence)} if _count(sequence, -1) >= 0 else {}
-    return {key: value for key, value in facts.items() if value} | numbered
+    return {key: value for key, value in facts.items() if value} | numbered | _peer(name, peers, ranks)
+
+
+def _peer(name: str, stated: list[Any], ranks: Any) -> dict[str, int]:
+    """The other end of a send or receive. torch counts it within the group, whose ranks it lists if they are few."""
+    in_name = _PEER.search(name)
+    peer = max(_count(value, -1) for value in [*stated, in_name and int(in_name[1])])
+    members = [] if ranks is None else re.findall(r"\d{1,9}|\.\.\.", str(ranks))
+    if peer < 0 or "..." in members or peer >= len(members) > 0:
+        return {}
+    return {"peer": int(members[peer]) if members else peer}
 
 
 def _count(value: Any, missing: int = 0) -> int:

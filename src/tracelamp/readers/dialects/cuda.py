@@ -1,6 +1,6 @@
 """NVIDIA: CUDA's calls, the kernels of cuBLAS, cuDNN and NCCL, and the data sheets' peaks.
 
-HIP copies CUDA's names under another prefix, so a pattern here that has no prefix serves both.
+HIP copies CUDA's names under another prefix, so most patterns here serve both.
 """
 
 from tracelamp.model.costs import Peak
@@ -15,6 +15,11 @@ DIALECT = Dialect(
         Meaning.CAPTURE_BEGIN: r"StreamBeginCapture",
         Meaning.CAPTURE_END: r"StreamEndCapture",
         Meaning.SYNC: r"^cu(da)?(Stream|Device|Event|Ctx)Synchronize|^cudaMemcpy$",
+        Meaning.DEVICE_SYNC: r"^(cuda|cu|hip)(Device|Ctx)Synchronize",
+        Meaning.EVENT_SYNC: r"^(cuda|cu|hip)EventSynchronize",
+        Meaning.FREE: r"^(cuda|hip)(Free|FreeHost|HostFree)$|^cuMemFree(_v2)?$",
+        Meaning.EVENT_RECORD: r"^(cuda|cu|hip)EventRecord",
+        Meaning.STREAM_WAIT: r"^(cuda|cu|hip)StreamWaitEvent",
         Meaning.COLLECTIVE: r"^(void )?nccl(Dev)?(Kernel|All|Broadcast|Reduce|Sym)",
         Meaning.TF32_MATMUL: r"tf32|tensorop_s1688|_s1688gemm_\d",
         Meaning.FP32_MATMUL: r"sgemm|_scudnn_|simt_s|(gemm|fprop|grad)\w*?_f32f32_f32f32_f32",

@@ -7,6 +7,7 @@ DIALECT = Dialect(
     meanings={
         Meaning.LAUNCH: r"KernelLaunch",
         Meaning.SYNC: r"^urQueueFinish|^urEventWait|^zeEventHostSynchronize",
+        Meaning.EVENT_SYNC: r"^urEventWait|^zeEventHostSynchronize",
         Meaning.COLLECTIVE: r"^(void )?oneccl_",
     }
 )

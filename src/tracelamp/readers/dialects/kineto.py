@@ -45,6 +45,12 @@ _KERNEL_ARGUMENTS = {
     "shared_memory": "shared memory",
     "occupancy": "est. achieved occupancy %",
 }
+# Of a cuda_sync event. -1 is for unknown.
+_SYNC_ARGUMENTS = {
+    "stream": "stream",
+    "waits_on_stream": "wait_on_stream",
+    "waits_on_record": "wait_on_cuda_event_record_corr_id",
+}
 
 
 def _kind(event: ChromeEvent) -> Kind | Bookkeeping | None:
@@ -65,6 +71,11 @@ DIALECT = Dialect(
             lambda category, _: _KINDS.get(category) in (Kind.MEMCPY, Kind.MEMSET),
             ("bytes",),
             renamed(bytes="bytes"),
+        ),
+        Arguments(
+            lambda category, _: category == "cuda_sync",
+            tuple(_SYNC_ARGUMENTS.values()),
+            renamed(**_SYNC_ARGUMENTS),
         ),
     ),
 )

@@ -1,5 +1,6 @@
 """Meta's MTIA."""
 
+from tracelamp.model.meanings import Meaning
 from tracelamp.model.trace import Kind
 from tracelamp.readers.dialects.base import Bookkeeping, ChromeEvent, Dialect
 
@@ -12,4 +13,4 @@ def _kind(event: ChromeEvent) -> Kind | Bookkeeping | None:
     return Bookkeeping.SPAN if event.category in ("mtia_counters", "mtia_insight") else None
 
 
-DIALECT = Dialect(kind=_kind)
+DIALECT = Dialect(meanings={Meaning.SYNC: r"^synchronizeStream"}, kind=_kind)

@@ -86,6 +86,7 @@ def _kind(event: ChromeEvent) -> Kind | None:
 DIALECT = Dialect(
     meanings={
         Meaning.COMPILE: r"\(dynamo_timed\)$",
+        Meaning.OPTIMIZER_STEP: r"^Optimizer\.step#",
         Meaning.FUSED_UPDATE: r"^aten::_(foreach|fused)_|multi_tensor_apply|^Torch-Compiled Region",
         Meaning.BUILT_IN: r"^aten::",
         Meaning.MATRIX_PRODUCT: r"^aten::(add)?mm$",

@@ -106,6 +106,8 @@ def _calls_and_compilations(
                 builder.compilations.append(
                     Compilation(function[1] if function else "XLA graph", 1, int(duration[row]))
                 )
+                if xla.is_call(names[outer[row]]):
+                    host.calls[-1].compiled = int(start[row] + duration[row])
         elif outer[row] == row:
             # XLA keeps only the letters, digits and a few signs of a function's name.
             program = "jit_" + re.sub(r"[^\w.-]", "_", function[1]).rstrip("_") if function else ""

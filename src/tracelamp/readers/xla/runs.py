@@ -30,6 +30,11 @@ class Call:
     program: str
     track: int
     start: int
+    compiled: int = NONE  # When a compilation inside it ended.
+
+    @property
+    def dispatched(self) -> int:
+        return max(self.start, self.compiled)
 
 
 def find(thunks: Thunks, builder: TraceBuilder) -> list[Runs]:
@@ -101,7 +106,7 @@ def link_to_calls(
             first_run += len(program.start)
         builder.add(
             track=[call.track for call in made],
-            start=[call.start for call in made],
+            start=[call.dispatched for call in made],
             duration=0,
             kind=Kind.RUNTIME,
             name=builder.names["dispatch"],

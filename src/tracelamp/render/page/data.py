@@ -56,7 +56,7 @@ class _Texts:
 
 def page_data(view: View, summary: Report) -> dict[str, Any]:
     texts, left_out = _Texts(), list[str]()
-    present = [metric for metric in METRICS if any(len(view.work(window, metric)) for window in view.windows)]
+    present = [metric for metric in METRICS if view.has(metric)]
     metrics: list[Metric] = sorted(present, key=lambda metric: metric != summary.metric)
     tables = [table for metric in metrics for table in listing.tables(view, metric, _MOST_ROWS)]
     files, lines_left_out = listing.source(view, metrics, _MOST_LINES)
@@ -109,7 +109,7 @@ def page_data(view: View, summary: Report) -> dict[str, Any]:
 def _summary(view: View, summary: Report) -> dict[str, Any]:
     sources = (Path(window.source) for window in view.windows)
     names = (path.parent.parent.name if path.name.startswith("window-") else path.name for path in sources)
-    slowest = max(summary.ranks, key=lambda rank: sum(step.duration_ns for step in rank.steps), default=None)
+    slowest = max(summary.ranks, key=lambda rank: sum(step.period_ns for step in rank.steps), default=None)
     together = summary.cluster
     delays = {late.rank: late.delay_ns for late in together.stragglers} if together else {}
     by_lateness = sorted(summary.ranks, key=lambda rank: -delays.get(rank.rank, 0))
@@ -121,6 +121,10 @@ def _summary(view: View, summary: Report) -> dict[str, Any]:
             {**finding.as_json(), "heading": wording.heading(finding)} for finding in summary.findings
         ],
         "breakdown": summary.breakdown and asdict(summary.breakdown),
+        "gaps": [
+            {**asdict(gap), "cause": wording.gap_cause(gap), "next": short_kernel(gap.next_kernel or "")}
+            for gap in summary.idle_gaps
+        ],
         "partNames": wording.PART_NAMES,
         "steps": [asdict(step) for step in slowest.steps[:_MOST_STEPS]] if slowest else [],
         "stepsRank": slowest.rank if slowest and len(summary.ranks) > 1 else None,

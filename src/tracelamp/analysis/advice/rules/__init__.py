@@ -12,6 +12,7 @@ RULES: dict[str, Callable[[Job], Found | None]] = {
         host.input_bound,
         host.host_sync,
         host.launch_bound,
+        host.slow_host,
         transfers.pageable_copy,
         transfers.exposed_communication,
         compiling.recompile,

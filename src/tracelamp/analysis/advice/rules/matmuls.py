@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from tracelamp.analysis.advice.found import Found, a_step, matters
+from tracelamp.analysis.advice.found import Found, a_step, least_gain
 from tracelamp.analysis.advice.job import Job
+from tracelamp.analysis.replay.subject import Change, Subject, without
 from tracelamp.common.stages import DECODE
 from tracelamp.common.text import duration
-from tracelamp.measures.breakdown import StepParts
 from tracelamp.measures.costed import CostedOps
+from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.costs import Cost
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.summary import Summary, heaviest
@@ -18,16 +19,26 @@ _BOUND_BY_ARITHMETIC = 8  # FLOPs a byte.
 def fp32_matmul(job: Job) -> Found | None:
     kernels = job.evidence("fp32")
     peak, time = next(filter(None, (window.peak for window, _ in kernels)), None), job.time(kernels)
-    lost = time * (1 - peak.float32 / peak.float16) if peak else time
-    if not matters(job, lost, 0.1):
+    factor, least = peak.float32 / peak.float16 if peak else 0, least_gain(job, 0.1)
+    if time * (1 - factor) < least:
         return None
+
+    def on_tensor_cores(subject: Subject) -> Change:
+        trace = subject.attributed.trace
+        return Change(
+            device=np.where(
+                Meaning.FP32_MATMUL.among(trace.meanings[trace.spans.name[subject.device_rows]]), factor, 1
+            )
+        )
+
     has_tf32 = peak is None or peak.tf32 > peak.float32
     return Found(
-        lost,
         heaviest(kernels, "line"),
         f"Matmuls and convolutions run in float32 without tensor cores, for {duration(time)}{a_step(job)}.",
         "Run the model under torch.autocast"
         + (', or call torch.set_float32_matmul_precision("high").' if has_tf32 else "."),
+        on_tensor_cores,
+        least_gain(job, 0.02),  # A host that is nearly as slow leaves little gain, but this is the next fix.
     )
 
 
@@ -38,22 +49,29 @@ def emulated_matmul(job: Job) -> Found | None:
 
     slow = job.costed(is_emulated)
     lost = job.time(slow)
-    if job.has_device or not matters(job, lost, 0.2):
+    if job.has_device or lost < (least := least_gain(job, 0.2)):
         return None
+
+    def fix(subject: Subject) -> Change:
+        stacks, own = subject.window.stacks, [work.stack for window, work in slow if window is subject.window]
+        under = stacks.nearest(np.isin(np.arange(len(stacks)), own)) != NONE
+        return Change(host=without(under[subject.host.stack]))
+
     dtype = min(
         window.measure(CostedOps).costs[at].dtype for window, work in slow for at in work.shape[:1].tolist()
     )
     return Found(
-        lost,
         heaviest(slow, "line"),
         f"Matmuls run in {dtype} for {duration(lost)}{a_step(job)}, and this CPU has no instructions for that.",
         "Use float32 here: turn mixed precision off, and load models with dtype=torch.float32.",
+        fix,
+        least,
     )
 
 
 def uncached_decode(job: Job) -> Found | None:
     """With a cache, a decode step's weights meet one row for each token. Without, one more row in each step."""
-    decoding, lost = [], 0.0
+    decoding, needed = [], dict[int, Array]()
     products = {name for window, _ in job.rows for name in window.names_meaning(Meaning.MATRIX_PRODUCT)}
     for window, work in job.costed(lambda _, cost: cost.op in products):
         steps, costs = window.steps, window.measure(CostedOps).costs
@@ -65,13 +83,18 @@ def uncached_decode(job: Job) -> Found | None:
         grew = (np.diff(rows[chosen]) == sizes[1:]) & (np.diff(sizes) == 0) & (sizes[1:] > 0)
         if grew.sum() >= max(2, len(grew) / 2):
             decoding.append((window, work))
-            repeated = 1 - sizes / np.maximum(rows[chosen], 1)
-            lost += float((window.measure(StepParts).time[chosen] * repeated).sum()) / job.count
+            needed[id(window)] = np.ones(len(steps) + 1)
+            needed[id(window)][chosen] = np.minimum(sizes / np.maximum(rows[chosen], 1), 1)
     if not decoding:
         return None
+
+    def cached(subject: Subject) -> Change:
+        share = needed.get(id(subject.window))
+        return Change() if share is None else Change(share[subject.host.step], share[subject.device.step])
+
     return Found(
-        lost,
         heaviest(decoding, "line"),
         "Each decode step computes the whole sequence again: its matmuls grow by a row for each token.",
         "Keep keys and values from step to step, as with use_cache=True in transformers.",
+        cached,
     )

@@ -11,7 +11,6 @@ def memory_growth(job: Job) -> Found | None:
     if use is None:
         return None
     return Found(
-        0,
         use.growth_line,
         f"{use.device[0].upper()}{use.device[1:]} memory grows by {size(use.growth_bytes or 0)} a step.",
         "Something keeps what this line makes. Store .item() or .detach().cpu() instead, or clear what holds it.",

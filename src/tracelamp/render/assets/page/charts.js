@@ -1,6 +1,7 @@
 const PART_COLOURS = {
   compute: "#2f9e6e", communication: "#9467d6", copies: "#2aa3b8", idle_data: "#e5484d", idle_sync: "#d6619f",
   idle_launching: "#f0a020", idle_python: "#4d8fe0", idle_compiling: "#a9844f", idle_unknown: "#9aa4b0", paused: "#c9ced6",
+  idle_queued: "#b5c94d", unrecorded: "#6b7685",
   data: "#e5484d", forward: "#2f9e6e", backward: "#9467d6", optimizer: "#f0a020", other: "#9aa4b0",
 };
 const [CHART_TOP, CHART_BOTTOM, CHART_LEFT] = [8, 112, 58];
@@ -33,11 +34,11 @@ function column(at, count, from, size, fill, title) {
 }
 
 function recordedChart() {
-  const most = largest(data.steps.map((step) => step.duration_ns)) || 1;
+  const most = largest(data.steps.map((step) => step.period_ns)) || 1;
   const marks = data.steps.flatMap((step, at) => {
     let below = 0;
     return present(step.breakdown).map(([part, time]) => {
-      const title = `step ${step.step} ${step.stage ?? ""}: ${duration(step.duration_ns)}\n${data.partNames[part]}: ${duration(time)}`;
+      const title = `step ${step.step} ${step.stage ?? ""}: ${duration(step.period_ns)}\n${data.partNames[part]}: ${duration(time)}`;
       below += time;
       return column(at, data.steps.length, (below - time) / most, time / most, PART_COLOURS[part], title);
     });

@@ -6,7 +6,7 @@ function switchTheme() {
 }
 
 const sections = [
-  verdictSection(), findingsSection(["error", "warning"], "findings", "Findings"), ranksSection(), stepsSection(), stagesSection(),
+  verdictSection(), findingsSection(["error", "warning"], "findings", "Findings"), ranksSection(), stepsSection(), gapsSection(), stagesSection(),
   flameSection(), tablesSection(), timelineSection(), memorySection(), ratesSection(), findingsSection(["info"], "notes", "Notes"),
 ].filter(Boolean);
 // Buttons and not links, which would leave the page when it is in a notebook's frame.

@@ -2,7 +2,7 @@ function verdictSection() {
   const { healthy, verdict, advice } = data.diagnosis;
   const card = (item) => h("div", { class: "advice" },
     item.ceiling_ns
-      ? h("div", { class: "gain" }, h("b", {}, `${Math.round(100 * item.ceiling_share)}%`), `up to ${duration(item.ceiling_ns)}`)
+      ? h("div", { class: "gain" }, h("b", {}, `${Math.round(100 * item.ceiling_share)}%`), `of ${data.breakdown.steps ? "a step" : "the trace"}: up to ${duration(item.ceiling_ns)}`)
       : h("div", { class: "gain" }, h("b", {}, "Leak")),
     h("div", {},
       h("p", {}, h("b", {}, item.code), " ", item.message),
@@ -23,6 +23,17 @@ function findingsSection(severities, id, title) {
       h("b", {}, finding.heading), " ", finding.message, " ", h("span", { class: "dim" }, finding.remedy))),
     cut && h("p", { id: "left-out", class: "finding info" }, h("b", {}, "Left out of this page"), ` ${data.leftOut.join("; ")}. `,
       h("span", { class: "dim" }, "tracelamp top, export and sql have everything.")));
+}
+
+function gapsSection() {
+  if (!data.gaps.length) return null;
+  return section("gaps", "Longest idle gaps", [], sortableTable(filled([
+    { title: "starved for", value: (row) => row.duration_ns, show: duration },
+    { title: "rank", value: (row) => (data.ranks.length ? row.rank : null) },
+    { title: "step", value: (row) => row.step },
+    { title: "the host was in", kind: "wide", value: (row) => row.cause, show: (cause, row) => lineLink(row.line, cause) },
+    { title: "next kernel", kind: "wide", value: (row) => row.next, show: (name, row) => h("span", { title: row.next_kernel }, name) },
+  ], data.gaps), data.gaps));
 }
 
 function stagesSection() {

@@ -73,7 +73,7 @@ function timelineSection() {
   const zoom = (factor, at = 0.5) => show(range.from + range.span * at * (1 - factor), range.span * factor);
   function open(title) {
     [step, marked] = [steps.find((known) => known.title === title), null];
-    about.textContent = `${step.step === null ? "" : `step ${step.step}, `}rank ${step.rank}, ${duration(step.step_ns)}`;
+    about.textContent = `${step.step === null ? "" : `step ${step.step}, `}rank ${step.rank}, period ${duration(step.period_ns)}, ${duration(step.step_ns)} on the host`;
     show(0, step.length_ns);
   }
   function mark(box, chosen) {

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.analysis.view import View
 from tracelamp.measures.collectives import SYNCHRONISING, Matched
 from tracelamp.model.arrays import NONE, Array, quantile_by
 
@@ -18,6 +17,11 @@ class Clocks:
 
     offset: Array  # How far ahead its clock is of its peers' median.
     uncertainty: Array  # How far apart ends still are, aligned. NONE where it shares no such collective.
+
+    @property
+    def sure_offset(self) -> Array:
+        """An offset within its uncertainty is taken to be none."""
+        return np.where(np.abs(self.offset) > self.uncertainty, self.offset, 0)
 
 
 def estimate(matched: Matched, window_count: int) -> Clocks:
@@ -59,14 +63,3 @@ def estimate(matched: Matched, window_count: int) -> Clocks:
         is_thin, np.maximum(spread, quantile_by(window, quickest[collective], window_count, 0)), spread
     )
     return Clocks(offset, np.where(linked, np.maximum(spread, _LEAST_UNCERTAINTY_NS), NONE))
-
-
-def aligned_origins(view: View) -> list[int]:
-    """Beside the view's windows: their origins on one clock. An offset within its uncertainty is taken to be none."""
-    if view.peers is None:
-        return [window.origin_ns for window in view.windows]
-    windows = view.recording.windows
-    clocks = estimate(view.peers.matched, len(windows))
-    shifts = np.where(np.abs(clocks.offset) > clocks.uncertainty, clocks.offset, 0).tolist()
-    by_window = {id(window): window.origin_ns - shift for window, shift in zip(windows, shifts, strict=True)}
-    return [by_window[id(window)] for window in view.windows]

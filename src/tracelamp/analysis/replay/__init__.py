@@ -1,0 +1,1 @@
+"""Runs the recorded steps again on paper, with some durations changed."""
