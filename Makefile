@@ -65,6 +65,8 @@ bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/standby.py
 	$(BIN)/python benchmarks/advice.py
+	$(BIN)/python benchmarks/whatif.py
+	$(BIN)/python benchmarks/critical_path.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/xspace.py
 	$(BIN)/python benchmarks/ranks.py

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 
-from common import WORK, Targets, measure, peer_python, shared_traces
+from common import TRACELAMP, WORK, Targets, measure, peer_python, shared_traces
 from reading import shifted
 
 SIZES = (8, 128, 1024)
@@ -70,11 +70,21 @@ def report(count, steps=1):
     return run.seconds, driver_mb
 
 
+def whatif(count):
+    cache = WORK / "benchmark-cache"
+    shutil.rmtree(cache, ignore_errors=True)
+    question = ["whatif", build(count, 1), "--where", "phase=data", "--metric", "host", "--speedup", "inf"]
+    run = measure([*TRACELAMP, *question], TRACELAMP_CACHE=str(cache))
+    print(f"whatif on {count} ranks, cold: {run.seconds:.2f} s, {run.peak_mb:.0f} MB")
+    return run.seconds
+
+
 def main():
     targets = Targets()
     _, (some, _), (many, driver_mb) = map(report, SIZES)
     targets.hold("time a rank at 1,024 over that at 128", (many / 1024) / (some / 128), at_most=1.1)
     targets.hold("the driver's MB at 1,024", driver_mb, at_most=1000)
+    targets.hold("a what-if on 128 ranks over their report", whatif(128) / some, at_most=2)
     if "--no-peer" not in sys.argv:
         python = peer_python("hta", "HolisticTraceAnalysis==0.5.0", "pandas<2.3")
         for steps, seconds in ((1, some), (USUAL_STEPS, report(128, USUAL_STEPS)[0])):

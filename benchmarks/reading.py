@@ -82,6 +82,10 @@ def main():
     cold, peak = report(path, cold=True)
     cached, _ = report(path, cold=False)
     targets.hold("cached time over cold", cached / cold, at_most=0.25)
+    question = ["whatif", path, "--where", "op=aten::cudnn_convolution", "--speedup", "2"]
+    whatif = measure([*TRACELAMP, *question], TRACELAMP_CACHE=str(WORK / "benchmark-cache"))
+    print(f"tracelamp whatif, cached: {whatif.seconds:.2f} s, {whatif.peak_mb:.0f} MB")
+    targets.hold("a cached what-if over a cold report", whatif.seconds / cold, at_most=1)
     if "--no-peer" not in sys.argv:
         peer = measure(
             [peer_python("hta", "HolisticTraceAnalysis==0.5.0", "pandas<2.3"), "-c", HTA, path.parent]
