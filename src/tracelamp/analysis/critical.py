@@ -8,7 +8,8 @@ import numpy as np
 from tracelamp.analysis.crossing import Timed, across_ranks
 from tracelamp.analysis.peers import Peers
 from tracelamp.loading.windows import Window
-from tracelamp.measures.graph import Graph, timing_graph
+from tracelamp.measures.graph import Graph
+from tracelamp.measures.graph_builder import timing_graph
 from tracelamp.measures.measure import Selected
 from tracelamp.measures.path import Leg, LocalPath, Walker, by_cause, charged, local_pieces, period_edges
 from tracelamp.measures.periods import Periods, whole_steps

@@ -6,7 +6,8 @@ import numpy as np
 
 from tracelamp.measures.completion import bounds
 from tracelamp.measures.device_states import DeviceStates
-from tracelamp.measures.graph import Graph, are_syncs, timing_graph
+from tracelamp.measures.graph import Graph, are_syncs
+from tracelamp.measures.graph_builder import timing_graph
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.intervals import Intervals

@@ -9,7 +9,8 @@ import numpy as np
 from tracelamp.loading.windows import Window
 from tracelamp.measures import pieces
 from tracelamp.measures.collectives import Collectives
-from tracelamp.measures.graph import Link, Role, timing_graph
+from tracelamp.measures.graph import Link, Role
+from tracelamp.measures.graph_builder import timing_graph
 from tracelamp.measures.periods import Periods
 from tracelamp.measures.pieces import Pieces
 from tracelamp.model.arrays import NONE, Array, find, group, pick, runs, sum_by
