@@ -7,6 +7,7 @@ import sys
 
 from support import free_port, kill_tree, until
 
+from tracelamp.liveness import is_alive
 from tracelamp.remote import processes
 from tracelamp.remote.http import vllm
 
@@ -16,10 +17,10 @@ def test_a_zombie_and_a_number_that_is_no_pid_are_not_alive():
     assert processes.lineage(child.pid)[:2] == [child.pid, os.getpid()]
     assert not processes.has_handler(child.pid, signal.SIGUSR1)
     child.kill()
-    until(lambda: not processes.is_alive(child.pid))
+    until(lambda: not is_alive(child.pid))
     assert processes.lineage(child.pid) == []
     child.communicate()
-    assert not any(map(processes.is_alive, (child.pid, -1, 10**30)))
+    assert not any(map(is_alive, (child.pid, -1, 10**30)))
 
 
 def test_a_local_vllms_folder_is_read_off_its_command_line(tmp_path):

@@ -43,7 +43,7 @@ Memory = Annotated[bool, typer.Option("--memory", help="Record torch's allocatio
 
 
 def new_run_folder(chosen: Path | None, program: str) -> Path:
-    from tracelamp.remote.processes import is_alive
+    from tracelamp.liveness import is_alive
 
     try:
         if chosen is None:

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from tracelamp.common import runfolder
 from tracelamp.common.findings import Finding, some_of
+from tracelamp.common.lifecycle import State
 from tracelamp.common.runfolder import Manifest
 from tracelamp.common.text import duration, plural
+from tracelamp.liveness import is_alive
 from tracelamp.model.arrays import Array, none
 from tracelamp.model.trace import Process
 from tracelamp.readers.records import findings_from
 
 _SILENT_AFTER_SECONDS = 60
-_OPEN_STATES = ("warm-up", "recording")
+_OPEN_STATES = (State.WARM_UP, State.RECORDING)
 
 
 @dataclass
@@ -43,18 +45,11 @@ class OwnProcess:
 
     @property
     def is_running(self) -> bool:
-        if self.manifest.state == "stopped":
+        if self.manifest.state == State.STOPPED:
             return False
         if self.manifest.host != socket.gethostname() or os.name == "nt":
             return self._logs_steps()
-        import psutil
-
-        try:
-            return bool(psutil.Process(self.manifest.pid).status() != psutil.STATUS_ZOMBIE)
-        except psutil.AccessDenied:
-            return True
-        except (psutil.NoSuchProcess, ValueError, OverflowError):
-            return False
+        return is_alive(self.manifest.pid)
 
     def _logs_steps(self) -> bool:
         """Lately, by its log's own time, which a copy of the folder would not have."""
@@ -69,7 +64,7 @@ class OwnProcess:
     def is_in_standby(self) -> bool:
         """It has no window because none was asked of it."""
         manifest = self.manifest
-        was_asked = not manifest.request.get("standby") and manifest.state != "standby"
+        was_asked = not manifest.request.get("standby") and manifest.state != State.STANDBY
         return not (was_asked or manifest.windows or manifest.state in _OPEN_STATES)
 
     def findings(self) -> list[Finding]:
@@ -87,7 +82,7 @@ class OwnProcess:
         if self.is_in_standby:
             found.append(Finding("no-window"))
         if self.is_running:
-            return [*found, Finding("job-running")] if manifest.state != "standby" else found
+            return [*found, Finding("job-running")] if manifest.state != State.STANDBY else found
         if manifest.state in _OPEN_STATES:
             found.append(Finding("window-lost", 1, f"process {manifest.pid} died while recording"))
         first = [entry for entry in manifest.windows if entry.trigger == "start" and not entry.warm_up]

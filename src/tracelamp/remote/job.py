@@ -12,8 +12,9 @@ from tracelamp.common.errors import TracelampError, UsageError
 from tracelamp.common.lifecycle import State
 from tracelamp.common.ranks import evidence_of_work
 from tracelamp.common.sockets import Message
+from tracelamp.liveness import is_alive
 from tracelamp.remote.peers import ANSWER_SECONDS, FolderPeer, GoneError, Peer, SilentError, local_peers
-from tracelamp.remote.processes import is_alive, lineage
+from tracelamp.remote.processes import lineage
 
 MOST_AT_ONCE = 256
 

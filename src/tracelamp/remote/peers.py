@@ -13,7 +13,8 @@ from tracelamp.common import runfolder, sockets
 from tracelamp.common.errors import TracelampError
 from tracelamp.common.lifecycle import State
 from tracelamp.common.sockets import Message
-from tracelamp.remote.processes import has_handler, is_alive
+from tracelamp.liveness import is_alive
+from tracelamp.remote.processes import has_handler
 
 ANSWER_SECONDS = 3.0
 _DUMP_SECONDS = 2.0

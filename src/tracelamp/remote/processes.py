@@ -6,17 +6,7 @@ from pathlib import Path
 
 import psutil
 
-# What psutil raises for a process that has gone, and for a number that is no pid.
-_NO_SUCH_PROCESS = (psutil.NoSuchProcess, ValueError, OverflowError)
-
-
-def is_alive(pid: int) -> bool:
-    try:
-        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
-    except psutil.AccessDenied:
-        return True
-    except _NO_SUCH_PROCESS:
-        return False
+from tracelamp.liveness import is_alive
 
 
 def lineage(pid: int) -> list[int]:
