@@ -4,7 +4,21 @@ import json
 
 import pytest
 import torch
-from support import cli, cli_json, event, findings, folded, frame, kernel, launch, load, op, step, write
+from support import (
+    cli,
+    cli_json,
+    event,
+    findings,
+    folded,
+    frame,
+    kernel,
+    launch,
+    load,
+    op,
+    step,
+    times,
+    write,
+)
 from torch.utils.flop_counter import FlopCounterMode
 
 import tracelamp
@@ -38,9 +52,10 @@ def test_the_resnet_with_no_workers_is_input_bound_and_its_twin_is_not(traces):
     assert "input-bound" not in [item["code"] for item in fed["advice"]]
     # Its host never waits for the device, so faster kernels alone would gain little.
     assert [item["code"] for item in fed["advice"]] == ["unfused-optimizer", "pageable-copy", "fp32-matmul"]
-    assert fed["breakdown"]["parts"]["idle_data"] / fed["breakdown"]["step_ns"] == pytest.approx(
-        0.008, abs=0.001
-    )
+    # The reference also counts the first load, during which the device ran work from before the window.
+    first_step = tracelamp.load(traces / "kineto-nvidia/tb-resnet50-2021-06-workers4", step=5)
+    loading = fed["breakdown"]["parts"]["idle_data"] + times(first_step, "phase", "host")["data"] / 6
+    assert loading / fed["breakdown"]["step_ns"] == pytest.approx(0.008, abs=0.001)
     # The reference counts each kernel in the step that launched it, and the last step's run on past its end.
     assert breakdown["parts"]["compute"] == pytest.approx(98_589e3, rel=0.03)
     kernels = tracelamp.load(traces / "kineto-nvidia/tb-resnet50-2021-06-workers0").sql(
