@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracelamp.measures.collectives import POINT_TO_POINT, Collectives, Matched
+from tracelamp.measures.collectives import POINT_TO_POINT, SEND_RECV, Collectives, Matched
 from tracelamp.model.arrays import NONE, Array, group, quantile_by
 from tracelamp.model.summary import Summary
 
@@ -68,12 +68,12 @@ def links(windows: list[Summary], origins: Array, matched: Matched) -> Links:
     if ops:
         latest = quantile_by(matched.collective, start[shares], matched.count, 1)[matched.collective]
         apart = np.unique(matched.collective[(end[shares] < latest) & ~matched.by_sequence])
-        is_plain = np.array([ops[at].op == "all_to_all" for at in shares], np.bool_)
+        is_plain = np.array([ops[at].op == SEND_RECV for at in shares], np.bool_)
         collective[shares[np.isin(matched.collective, apart) & is_plain]] = NONE
         free = [
             at
             for at in np.flatnonzero(collective == NONE).tolist()
-            if ops[at].op in (*POINT_TO_POINT, "all_to_all")
+            if ops[at].op in (*POINT_TO_POINT, SEND_RECV)
         ]
         ranks = [windows[at].rank for at in window.tolist()]
         ends = [_End(at, ranks[at], ops[at].op, ops[at].peer, int(start[at]), int(end[at])) for at in free]
@@ -96,11 +96,7 @@ def last_to_arrive(collective: Array, arrival: Array) -> Array:
 
 
 def _may_have_pairs(every: list[Collectives]) -> bool:
-    return any(
-        kind.op in POINT_TO_POINT or (kind.op == "all_to_all" and not kind.bytes)
-        for at in every
-        for kind in at.kinds
-    )
+    return any(kind.op in POINT_TO_POINT or kind.op == SEND_RECV for at in every for kind in at.kinds)
 
 
 class _End(NamedTuple):

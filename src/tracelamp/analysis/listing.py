@@ -8,7 +8,7 @@ from tracelamp.model.owners import UNOWNED
 from tracelamp.model.summary import grouped
 from tracelamp.model.work import Metric
 
-TABLE_KEYS = ("line", "module", "op", "kernel", "function", "phase")
+TABLE_KEYS = ("line", "module", "op", "kernel", "function", "phase", "category", "dtype")
 
 
 @dataclass

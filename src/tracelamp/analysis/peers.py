@@ -94,7 +94,7 @@ def _add(work: _Work, window: Window) -> None:
             np.concatenate([window.owners[key][known.stack] for known in window.work.values()])
         )
         getattr(work, key).update({window.owners.names[at] for at in numbers.tolist()} - UNOWNED)
-    work.shape.update(cost.shape for cost in window.measure(CostedOps).costs)
+    work.shape.update(cost.shape for cost in window.measure(CostedOps).products)
     collectives = window.measure(Collectives)
     counts = Counter(collectives.kinds[at].op for at in collectives.kind.tolist())
     work.messages.update(

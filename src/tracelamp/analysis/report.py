@@ -4,12 +4,17 @@ from dataclasses import dataclass
 from itertools import groupby
 from statistics import median
 
+from tracelamp.analysis import transfers
+from tracelamp.analysis.advice.kernel_lines import is_mostly_uncaptured
 from tracelamp.analysis.advice.verdict import Diagnosis, diagnose
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
+from tracelamp.analysis.kernels import launch_sizes
 from tracelamp.analysis.ranks.cluster import Cluster, cluster
-from tracelamp.analysis.rates import GivenPeak, Rate, rates
+from tracelamp.analysis.roofline import GivenPeak, Rate
 from tracelamp.analysis.stages import StageRow, by_stage
 from tracelamp.analysis.top import Top, sources, top
+from tracelamp.analysis.transfers import CollectiveRate, CopyRate
+from tracelamp.analysis.utilisation import CategoryTime, Utilisation, categories, utilisation
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import WholeRun, whole_runs
 from tracelamp.common.findings import Finding
@@ -17,13 +22,16 @@ from tracelamp.measures.allocations import Allocations, MemoryUse
 from tracelamp.measures.breakdown import BUSY_PARTS, Breakdown, StepParts
 from tracelamp.measures.device_time import DeviceTime, DeviceUse
 from tracelamp.measures.idle_gaps import IdleGap, IdleGaps
+from tracelamp.measures.launch_sizes import LaunchSize
 from tracelamp.measures.periods import Periods
 from tracelamp.measures.pieces import Cause
+from tracelamp.model.categories import PRODUCTS
 from tracelamp.model.owners import UNOWNED
 from tracelamp.model.trace import Compilation, Step
 from tracelamp.model.work import Metric
 
-_TABLES = ("line", "module", "op", "kernel", "phase")
+MOST_RATES = 100  # In the JSON and the page. SQL has them all.
+_TABLES = ("line", "module", "op", "kernel", "phase", "category")
 
 
 @dataclass
@@ -76,15 +84,30 @@ class Report:
     breakdown: Breakdown | None
     path_shares: dict[str, float]
     idle_gaps: list[IdleGap]
-    rates: list[Rate]
+    is_mostly_uncaptured: bool
+    has_shapes: bool
+    categories: list[CategoryTime]
+    roofline: list[Rate]  # The most to save first.
+    utilisation: Utilisation | None
+    launches: dict[str, LaunchSize]  # Of the kernels in `tops` and `roofline`.
+    collectives: list[CollectiveRate]
+    copies: list[CopyRate]
     memory: list[MemoryUse]
     cluster: Cluster | None
     stages: list[StageRow]
     runs: list[WholeRun]
     findings: list[Finding]
 
+    @property
+    def rates(self) -> list[Rate]:
+        """Of matrix products, the longest first."""
+        products = (rate for rate in self.roofline if rate.family in PRODUCTS)
+        return sorted(products, key=lambda rate: (-rate.time_ns, rate.op, rate.shape))
+
 
 def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
+    if peak and peak != view.given_peak:
+        view = View(view.recording, view.selection, peak)
     metric = view.default_metric
     ranks: dict[int, RankSummary] = {}
     for window in view.windows:
@@ -111,7 +134,10 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
     tops = {key: top(view, (key,), metric, rows) for key in _TABLES}
     parts = StepParts.merge(view.selected)
     is_on_a_device = parts is not None and parts.step_ns > 0 and BUSY_PARTS[0] in parts.parts
-    together = cluster(view)
+    together, rates = cluster(view), [row.rate for row in view.roofline]
+    kernels = {row.owners[0] for row in tops["kernel"].rows} | {
+        rate.kernel for rate in rates[:MOST_RATES] if rate.kernel
+    }
     return Report(
         metric=metric,
         total_ns=tops["op"].total_ns,
@@ -135,7 +161,14 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
             str(cause): share for cause, share in zip(Cause, view.paths.whole_steps.shares(), strict=True)
         },
         idle_gaps=IdleGaps.merge(view.selected),
-        rates=rates(view, peak or GivenPeak()),
+        is_mostly_uncaptured=is_mostly_uncaptured(view.works(metric)),
+        has_shapes=any(any(window.shapes) for window in view.windows),
+        categories=categories(view),
+        roofline=rates,
+        utilisation=utilisation(view),
+        launches=launch_sizes(view, kernels),
+        collectives=transfers.collectives(view),
+        copies=transfers.copies(view),
         memory=Allocations.merge(view.selected),
         stages=by_stage(view),
         runs=whole_runs(view),

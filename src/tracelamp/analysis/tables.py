@@ -1,10 +1,13 @@
 """The attributed tables as Polars frames, for SQL, Parquet and notebooks. docs/sql.md describes them."""
 
 from collections.abc import Callable, Sequence
+from typing import get_args, get_type_hints
 
 import numpy as np
 import polars as pl
 
+from tracelamp.analysis import transfers
+from tracelamp.analysis.roofline import Rate
 from tracelamp.analysis.top import Top
 from tracelamp.analysis.view import View
 from tracelamp.measures.allocations import Allocations
@@ -20,6 +23,7 @@ from tracelamp.model.work import TIME_METRICS, Work
 # Columns keep the places that they were released in, so later keys go at the end.
 _LATER_KEYS = ("category", "range", "call")
 _FIRST_KEYS = tuple(key for key in OWNER_KEYS if key not in _LATER_KEYS)
+_COLUMN_TYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
 
 
 def _texts(names: Sequence[str | None], numbers: Array) -> pl.Series:
@@ -81,10 +85,11 @@ def spans(view: View) -> pl.DataFrame:
                 self_ns=_self_times(trace)[rows],
                 **{key: owners[key] for key in _FIRST_KEYS if key != "kernel"},
                 **_step_columns(window, attributed.step[rows]),
-                shape=_texts(trace.shapes, columns.shape[rows]),
+                shape=_texts([shape or None for shape in trace.shapes], columns.shape[rows]),
                 correlation=_rows(columns.correlation[rows]),
                 stack=_rows(stack),
                 **{key: owners[key] for key in _LATER_KEYS},
+                dtype=_texts([dtype or None for dtype in trace.dtypes], attributed.shape[rows]),
             )
         )
     return pl.concat(frames, rechunk=False)
@@ -162,7 +167,9 @@ def work(view: View) -> pl.DataFrame:
                     stack=_rows(rows.stack),
                     time_ns=rows.time.astype(np.int64),
                     count=rows.count.astype(np.int64),
-                    **{key: _labels(window, rows, key) for key in (*_LATER_KEYS, "thread", "stream")},
+                    **{
+                        key: _labels(window, rows, key) for key in (*_LATER_KEYS, "thread", "stream", "dtype")
+                    },
                 )
             )
     return pl.concat(frames)
@@ -267,6 +274,27 @@ def fusions(view: View) -> pl.DataFrame:
     return pl.DataFrame(list(rows), schema, orient="row")
 
 
+def roofline(view: View) -> pl.DataFrame:
+    return _of_records(Rate, [row.rate for row in view.roofline])
+
+
+def collectives(view: View) -> pl.DataFrame:
+    return _of_records(transfers.CollectiveRate, transfers.collectives(view))
+
+
+def copies(view: View) -> pl.DataFrame:
+    return _of_records(transfers.CopyRate, transfers.copies(view))
+
+
+def _of_records(kind: type, records: Sequence[object]) -> pl.DataFrame:
+    """A column for each field of a dataclass."""
+    schema = {
+        name: next((_COLUMN_TYPES[at] for at in (hint, *get_args(hint)) if at in _COLUMN_TYPES), pl.String)
+        for name, hint in get_type_hints(kind).items()
+    }
+    return pl.DataFrame([tuple(vars(record).values()) for record in records], schema, orient="row")
+
+
 def findings(view: View) -> pl.DataFrame:
     schema = {
         "code": pl.String,
@@ -285,5 +313,19 @@ def top_frame(top: Top) -> pl.DataFrame:
 
 TABLES: dict[str, Callable[[View], pl.DataFrame]] = {
     table.__name__: table
-    for table in (work, spans, edges, attributes, steps, memory, pauses, stacks, fusions, findings)
+    for table in (
+        work,
+        spans,
+        edges,
+        attributes,
+        steps,
+        memory,
+        pauses,
+        stacks,
+        fusions,
+        roofline,
+        collectives,
+        copies,
+        findings,
+    )
 }

@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelamp.analysis import where
+from tracelamp.analysis import roofline, where
 from tracelamp.analysis.audit import audit
 from tracelamp.analysis.critical import Paths, critical_paths
 from tracelamp.analysis.peers import Peers, peers_of
+from tracelamp.analysis.roofline import GivenPeak, Modelled
 from tracelamp.common.errors import NothingToShowError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.loading.windows import Recording
@@ -28,8 +29,10 @@ _LOW_COVERAGE = 0.5
 
 
 class View:
-    def __init__(self, recording: Recording, selection: Selection | None = None) -> None:
-        self.recording = recording
+    def __init__(
+        self, recording: Recording, selection: Selection | None = None, peak: GivenPeak | None = None
+    ) -> None:
+        self.recording, self.given_peak = recording, peak or GivenPeak()
         self._works: dict[Metric, Works] = {}
         self.selection = selection = selection or Selection()
         self.windows = [
@@ -135,6 +138,10 @@ class View:
     def paths(self) -> Paths:
         return critical_paths(self.selected, self.peers)
 
+    @cached_property
+    def roofline(self) -> list[Modelled]:
+        return roofline.roofline(self.selected, self.given_peak)
+
     def aligned_origin(self, window: Summary) -> int:
         """On one clock with the other ranks'."""
         return int(self.peers.origins[self.peers.position[id(window)]]) if self.peers else window.origin_ns
@@ -197,6 +204,10 @@ class View:
             *audit(self.selected),
             *(self.peers.findings if self.peers else []),
         ]
+        if self.given_peak != GivenPeak() or any(
+            at.peak for window in self.windows for at in window.devices.values()
+        ):
+            found += roofline.findings(self.roofline)
         shares = coverage([(window, window.work[self.default_metric]) for window in self.windows])
         # Host time outside operators is normal, and a trace with no lines at all has its own finding.
         expected = {

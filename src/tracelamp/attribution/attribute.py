@@ -6,6 +6,7 @@ import numpy as np
 
 from tracelamp.attribution import handoffs, stream_waits, syncs, threads
 from tracelamp.attribution.backward import backward_nodes, calling_stacks
+from tracelamp.attribution.costs import costed_spans
 from tracelamp.attribution.owners import owners_of
 from tracelamp.attribution.paths import Merger, SpanPath
 from tracelamp.attribution.streams import Streams
@@ -101,6 +102,7 @@ class _Attribution:
         return Attributed(
             trace,
             *columns,
+            costed_spans(trace, self._parent),
             edges,
             waits,
             stretches,
@@ -161,11 +163,14 @@ class _Attribution:
         if frame is not None and frame.kind == _FRAME_KINDS.get(kind):
             return frame
         role = {_MAKES_NODE: "forward", _LINKED_NODE: "backward"}.get(autograd, "")
+        category = self._trace.host_categories.get(name, "")
         return Frame(
             _FRAME_KINDS.get(kind, "runtime"),
             self._trace.names[name],
             role=role,
             meaning=self._meanings[name],
+            # gloo marks its work with annotations. The others have names that users chose.
+            category=category if kind == Kind.OP or category == "communication" else "",
         )
 
     def _forward_stacks(self, forward: Array) -> Array:
@@ -249,8 +254,14 @@ class _Attribution:
             else:
                 above = merger.stacks.push(NONE, Frame("unowned", NO_LAUNCH))
             names, meaning = self._trace.names, self._meanings[kernel] | int(Meaning.COPY) * copies
+            if compiled == NONE and called != NONE and self._meanings[called] & Meaning.GRAPH_LAUNCH:
+                meaning |= int(Meaning.UNCAPTURED)
             frame = Frame(
-                "kernel", names[kernel], meaning=meaning, call="" if called == NONE else names[called]
+                "kernel",
+                names[kernel],
+                meaning=meaning,
+                call="" if called == NONE else names[called],
+                category=self._trace.kernel_categories.get(kernel, ""),
             )
             stacks.append(merger.stacks.push(above, frame))
         stack = self._stack[rows] = np.array(stacks, np.int32)[groups]

@@ -7,6 +7,7 @@ import numpy as np
 from tracelamp.common.memo import memoized
 from tracelamp.common.roles import takes_over
 from tracelamp.model.arrays import NONE, Interner
+from tracelamp.model.categories import COMPOSITE
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import (
     NO_CALL,
@@ -87,26 +88,36 @@ def _entering(outer: _State, frame: Frame) -> _State:
         return outer._replace(op=PYTHON, phase="backward", line_role=role)
     if frame.kind == "kernel":
         op = NO_OP if outer.op == PYTHON else outer.op
-        return outer._replace(kernel=frame.name, op=op, category=_category(frame), call=frame.call or NO_CALL)
+        return outer._replace(
+            kernel=frame.name, op=op, category=_kernel_category(outer, frame), call=frame.call or NO_CALL
+        )
     if frame.kind == "runtime" and outer.call == NO_CALL:  # A driver call inside it is its own doing.
         outer = outer._replace(call=frame.name)
     if frame.kind == "annotation":
         outer = outer._replace(range=frame.name)
-    if frame.meaning & Meaning.COLLECTIVE:
-        outer = outer._replace(category="communication")
+    if frame.category and outer.category not in (*COMPOSITE, "communication"):
+        outer = outer._replace(category=frame.category)
     if frame.name == NO_LAUNCH and frame.kind == "unowned":
         return outer._replace(op=frame.name, line=frame.name, function=frame.name, module=frame.name)
     if frame.is_kernel:
         outer = outer._replace(kernel=frame.name)
-    return outer._replace(
-        op=frame.name if frame.kind in ("op", "unowned") else outer.op, phase=_phase(outer, frame.role)
-    )
+    phase = _phase(outer, frame.role)
+    if phase == "optimizer" and frame.category and outer.category != "communication":
+        outer = outer._replace(category="optimizer")
+    return outer._replace(op=frame.name if frame.kind in ("op", "unowned") else outer.op, phase=phase)
 
 
-def _category(kernel: Frame) -> str:
-    if kernel.meaning & Meaning.COLLECTIVE:
+def _kernel_category(outer: _State, kernel: Frame) -> str:
+    """The operator says what a kernel is for: a convolution may run a matmul's kernel. Else the kernel's name does."""
+    if kernel.category == "communication":
         return "communication"
-    return "copy" if kernel.meaning & (Meaning.COPY | Meaning.TRANSFER) else "other"
+    if kernel.meaning & (Meaning.COPY | Meaning.TRANSFER):
+        return "copy"
+    if outer.phase == "optimizer":
+        return "optimizer"
+    if outer.category in (*COMPOSITE, "matmul"):
+        return outer.category
+    return kernel.category or ("other" if outer.category == "communication" else outer.category)
 
 
 def _phase(outer: _State, entered: str) -> str:

@@ -1,16 +1,19 @@
-"""Gives the kernels of a replayed graph the operators, modules and lines that were captured into it."""
+"""Gives the kernels of a replayed graph the operators, modules, lines and costs that were captured into it."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
+from tracelamp.attribution.costs import calls_around
 from tracelamp.attribution.owners import owners_of
 from tracelamp.common.findings import Finding
 from tracelamp.common.text import duration
-from tracelamp.model.arrays import NONE, Array, Interner, runs
+from tracelamp.model.arrays import NONE, Array, Interner, find, runs
 from tracelamp.model.attributed import Attributed
+from tracelamp.model.costs import CostedSpans
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.stacks import Frame, StackBuilder
 from tracelamp.model.trace import Graph, Kind, is_device_work
@@ -33,6 +36,16 @@ class _Capture:
         # The innermost shared frame calls the captured code, and may be its only line.
         outside = max(len(list(shared)) - 1, 0)
         return [stack[outside:] for stack in stacks]
+
+
+class _Match(NamedTuple):
+    """Columns beside a replay's kernels."""
+
+    capture: _Capture
+    stack: Array
+    shape: Array
+    cost: Array
+    first_of_call: Array  # The position of the first kernel of the same operator.
 
 
 def _is_set_up(frames: tuple[Frame, ...]) -> bool:
@@ -61,9 +74,14 @@ class _Joiner:
     def __init__(self, attributed: Attributed, captures: list[_Capture]) -> None:
         self._attributed, self._captures = attributed, captures
         self._stacks = StackBuilder.continuing(attributed.stacks)
-        self._shapes = Interner((shape, at) for at, shape in enumerate(attributed.trace.shapes))
+        trace = attributed.trace
+        self._inputs = Interner(
+            (pair, at) for at, pair in enumerate(zip(trace.shapes, trace.dtypes, strict=True))
+        )
+        self._costs = Interner((cost, at) for at, cost in enumerate(trace.costs.table))
+        self._call, self._cost = attributed.costed.of(np.arange(len(trace.spans), dtype=np.int32))
         self._stack, self._shape = attributed.stack.copy(), attributed.shape.copy()
-        self._known: dict[tuple[bytes, int, int | None], tuple[_Capture, Array, Array] | None] = {}
+        self._known: dict[tuple[bytes, int, int | None], _Match | None] = {}
         self._used: dict[_Capture, None] = {}
         self._unmatched: Counter[int] = Counter()  # Time, by the number of kernels.
         self._unmatched_replays = self._unchecked_replays = 0
@@ -86,9 +104,12 @@ class _Joiner:
             self._unmatched[len(rows)] += int(spans.duration[rows].sum())
             self._unmatched_replays += 1
         else:
-            capture, self._stack[rows], self._shape[rows] = match
-            self._used[capture] = None
-            self._unchecked_replays += not any(capture.graph.kernels)
+            self._stack[rows], self._shape[rows] = match.stack, match.shape
+            has_cost = (match.cost != NONE) & (spans.kind[rows] == Kind.KERNEL)
+            self._cost[rows[has_cost]] = match.cost[has_cost]
+            self._call[rows[has_cost]] = rows[match.first_of_call[has_cost]]
+            self._used[match.capture] = None
+            self._unchecked_replays += not any(match.capture.graph.kernels)
 
     def result(self) -> Attributed:
         attributed = self._attributed
@@ -97,7 +118,11 @@ class _Joiner:
         )
         if not self._used:
             return replace(attributed, trace=trace)
-        trace.shapes = list(self._shapes)
+        trace.shapes, trace.dtypes = ([pair[at] for pair in self._inputs] for at in (0, 1))
+        trace.costs, costed = (
+            replace(trace.costs, table=list(self._costs)),
+            np.flatnonzero(self._cost != NONE),
+        )
         for capture in self._used:
             trace.lines = capture.attributed.trace.lines if trace.lines == "none" else trace.lines
             for path, lines in capture.attributed.trace.source_lines.items():
@@ -112,6 +137,7 @@ class _Joiner:
             trace=trace,
             stack=self._stack,
             shape=self._shape,
+            costed=CostedSpans(costed, self._call[costed], self._cost[costed]),
             stacks=stacks,
             owners=owners_of(stacks),
             work={**attributed.work, "device": work},
@@ -134,7 +160,7 @@ class _Joiner:
             found.append(Finding(code, self._unmatched_replays, detail))
         return found
 
-    def _match(self, rows: Array, above: int, batch_size: int | None) -> tuple[_Capture, Array, Array] | None:
+    def _match(self, rows: Array, above: int, batch_size: int | None) -> _Match | None:
         trace = self._attributed.trace
         kernels = [trace.names[name] for name in trace.spans.name[rows].tolist()]
         fitting = [
@@ -148,13 +174,22 @@ class _Joiner:
         stacks, made, captured = capture.stacks(), [], capture.attributed
         own = self._attributed.stacks
         for node, kernel in zip(order, own.frame[self._attributed.stack[rows]].tolist(), strict=True):
-            row = above
-            for frame in (_REPLAY, *stacks[node], own.frames[kernel]):
+            row, ran = above, own.frames[kernel]
+            for frame in (
+                _REPLAY,
+                *stacks[node],
+                ran._replace(meaning=ran.meaning & ~int(Meaning.UNCAPTURED)),
+            ):
                 row = self._stacks.push(row, frame)
             made.append(row)
-        shapes = captured.shape[capture.graph.nodes[order]].tolist()
-        numbers = [NONE if shape == NONE else self._shapes[captured.trace.shapes[shape]] for shape in shapes]
-        return capture, np.array(made, np.int32), np.array(numbers, np.int32)
+        nodes, theirs = capture.graph.nodes[order], captured.trace
+        shapes = [
+            NONE if at == NONE else self._inputs[theirs.shapes[at], theirs.dtypes[at]]
+            for at in captured.shape[nodes].tolist()
+        ]
+        call, cost = calls_around(theirs, nodes)
+        costs = [NONE if at == NONE else self._costs[theirs.costs.table[at]] for at in cost.tolist()]
+        return _Match(capture, np.array(made), np.array(shapes), np.array(costs), find(call, call))
 
     def _order(self, capture: _Capture, rows: Array, kernels: list[str]) -> list[int] | None:
         """Each kernel's node, or None if this is not its graph."""

@@ -27,8 +27,8 @@ def report(
     debug: options.Debug = False,
 ) -> None:
     """Say where the time went, and what to do about it."""
-    from tracelamp.analysis.rates import GivenPeak
     from tracelamp.analysis.report import report as summarise
+    from tracelamp.analysis.roofline import GivenPeak
 
     view = options.read(paths, rank, step, stage, scheduler, step_range)
     summary = summarise(view, peak=GivenPeak(peak_tflops, peak_gbps))

@@ -7,7 +7,7 @@ from tracelamp.cli import options
 
 _KEYS_HELP = (
     "op, kernel, category, line, function, module, phase, range, call, thread, stream, program, link, step, stage, "
-    "rank or shape."
+    "rank, shape or dtype."
 )
 
 
@@ -28,15 +28,18 @@ def top(
 ) -> None:
     """Show time by line, module, operator, kernel or any other owner."""
     from tracelamp.analysis import top as analysis
+    from tracelamp.analysis.kernels import launch_sizes
 
     options.one_format(as_json, as_csv)
     keys = analysis.parse_keys(by)
     view = options.read(paths, rank, step, stage, scheduler, step_range, where)
     table = analysis.top(view, keys, view.metric(metric), limit)
+    kernels = {row.owners[keys.index("kernel")] for row in table.rows if "kernel" in keys}
+    launches = launch_sizes(view, kernels) if kernels else {}
     if as_json:
         from tracelamp.render.as_json import top as top_json
 
-        options.print_json(top_json(table, view.findings))
+        options.print_json(top_json(table, view.findings, launches))
     elif as_csv:
         from tracelamp.render.as_csv import write
 
@@ -51,4 +54,4 @@ def top(
     else:
         from tracelamp.render.terminal import Terminal
 
-        Terminal(sys.stdout).top(table, analysis.sources(view, table), view.findings)
+        Terminal(sys.stdout).top(table, analysis.sources(view, table), view.findings, launches)

@@ -289,8 +289,14 @@ _AUDIT = {
         "warning",
         "replays",
         "Kernels replayed from a CUDA or HIP graph have no operator, module or line of their own.",
-        "Give a trace of the graph's capture too, or the folder that has both. SGLang writes one with "
-        "--enable-profile-cuda-graph; elsewhere, profile the capture with stacks. Or run with graphs off.",
+        "Add a trace of the capture, with stacks and shapes; SGLang writes one with --enable-profile-cuda-graph and "
+        "SGLANG_GRAPH_BATCH_CAPTURE=1. Or turn graphs off, as with --enforce-eager.",
+    ),
+    "above-peak": Entry(
+        "info",
+        "rows",
+        "By their shapes, some operators ran faster than the device can, so they get no share of its peak.",
+        "Above memory's peak, their data was probably in a cache. Otherwise check --peak-tflops and --peak-gbps.",
     ),
     "graph-capture-mismatch": Entry(
         "warning",

@@ -23,13 +23,22 @@ _KNOWN_LIBRARIES = frozenset(
         "transformers", "diffusers", "accelerate", "peft", "trl", "timm", "datasets", "tokenizers",
         "torchvision", "torchaudio", "torchmetrics", "torchrec", "deepspeed", "megatron", "apex",
         "sglang", "sgl_kernel", "vllm", "aiter", "flash_attn", "flashinfer", "xformers", "einops",
+        "triton_kernels", "deep_gemm", "csrc",
         "numpy", "scipy", "pandas", "PIL", "tqdm", "zmq", "ray", "msgspec", "pydantic", "psutil",
     }
 )  # fmt: skip
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d\.\d+t?|Lib)/")
-_GENERATED = re.compile(r"torchinductor|inductor_cache|torch_compile_cache")
+_GENERATED = re.compile(r"torchinductor|inductor_cache|torch_compile_cache|(^|/)c[a-z2-7]{51}\.py$")
+# Servers' files that only pass a call on, to a graph, a compiled function or a matmul, wherever they are installed.
+_DISPATCHERS = re.compile(
+    r"(^|/)(torch_guard|kernel_shape_profiler)\.py$"
+    r"|(^|/)(vllm|sglang)/(.*/)?(compilation/\w+|\w*cuda_?graph\w*|custom_op|_custom_ops|multi_platform"
+    r"|layers/(linear|utils|quantization/[\w/]+))\.py$"
+)
+# What decorators call the function that they put around another.
+_WRAPPER = re.compile(r"(\w+_)?wrap(per|ped)(_\w+)?|decorate_context|__torch_(function|dispatch)__")
 _COMPILER_ENTRIES = {
     ("torch/_dynamo/convert_frame.py", "_compile"),
     ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
@@ -66,8 +75,11 @@ def classify(path: str, function: str) -> tuple[Role, str]:
         return ("user" if slashed.startswith(("<stdin", "<ipython", "<python-input")) else "framework"), path
     if _GENERATED.search(slashed):
         return "generated", slashed.rsplit("/", 1)[-1]
-    if installed := _INSTALLED.match(slashed):
-        inside = slashed[installed.end() :]
+    installed = _INSTALLED.match(slashed)
+    inside = slashed[installed.end() :] if installed else path
+    if _DISPATCHERS.search(slashed):
+        return "framework", inside
+    if installed:
         return package_role(inside, function), inside
     if standard := _STANDARD.match(slashed):
         inside = slashed[standard.end() :]
@@ -82,10 +94,11 @@ def classify_stripped(path: str, function: str) -> tuple[Role, str]:
     if role == "user":
         top = _top_name(path)
         if top in _FRAMEWORKS or top in _KNOWN_LIBRARIES:
-            return package_role(path, function), shown
-        if top in sys.stdlib_module_names:
-            return "framework", shown
-    return role, shown
+            role = package_role(path, function)
+        elif top in sys.stdlib_module_names:
+            role = "framework"
+    # Such a trace has only the lines of definitions, and a wrapper's says nothing of what it ran.
+    return "framework" if not is_framework_code(role) and _WRAPPER.fullmatch(function) else role, shown
 
 
 def package_role(inside: str, function: str) -> Role:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 # C0 and C1 controls, line separators, bidirectional overrides, lone surrogates and non-characters.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_LONG_PATH = 40
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -16,6 +17,19 @@ def printable(text: str) -> str:
 def encodable(text: str) -> str:
     """`text` without the lone surrogates that undecodable file names leave in a string."""
     return _SURROGATE.sub("\ufffd", text)
+
+
+def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
+    if len(text) <= width:
+        return text
+    return "…" + text[len(text) - width + 1 :] if keep_end else text[: width - 1] + "…"
+
+
+def at_line(line: str | None) -> str:
+    """To end a sentence with. A long path loses its folders."""
+    if line is None:
+        return ""
+    return f" at {line if len(line) <= _LONG_PATH else line.rpartition('/')[2]}"
 
 
 def duration(ns: float) -> str:
@@ -48,7 +62,7 @@ def near_misses(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def size(count: float) -> str:
-    for unit, each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+    for unit, each in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if abs(count) >= each:
             return f"{count / each:.{2 if abs(count) < 10 * each else 1}f} {unit}"
     return f"{count:.0f} B"

@@ -22,7 +22,7 @@ class Deduplicator:
         stacks.parent, stacks.frame, stacks.depth = map(
             self._array, (stacks.parent, stacks.frame, stacks.depth)
         )
-        summary.shapes = self._texts(summary.shapes)
+        summary.shapes, summary.dtypes = self._texts(summary.shapes), self._texts(summary.dtypes)
         columns = {key: self._array(column) for key, column in summary.owners.columns.items()}
         summary.owners = Owners(self._texts(summary.owners.names), columns)
         for work in summary.work.values():

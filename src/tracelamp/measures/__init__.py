@@ -9,14 +9,17 @@ from tracelamp.measures.allocations import Allocations
 from tracelamp.measures.breakdown import StepParts
 from tracelamp.measures.collectives import Collectives
 from tracelamp.measures.contents import Contents
+from tracelamp.measures.copies import Copies
 from tracelamp.measures.costed import CostedOps
 from tracelamp.measures.device_time import DeviceUse
 from tracelamp.measures.idle_gaps import IdleGaps
+from tracelamp.measures.launch_sizes import LaunchSizes
 from tracelamp.measures.launches import LaunchAudit
 from tracelamp.measures.losses import Losses
 from tracelamp.measures.measure import Measure
 from tracelamp.measures.path import LocalPath
 from tracelamp.measures.periods import Periods
+from tracelamp.measures.waste import Waste
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.summary import Summary
 from tracelamp.model.work import Work
@@ -31,6 +34,9 @@ MEASURES: tuple[type[Measure], ...] = (
     IdleGaps,
     Losses,
     CostedOps,
+    LaunchSizes,
+    Waste,
+    Copies,
     Collectives,
     Allocations,
 )

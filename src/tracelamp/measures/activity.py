@@ -8,6 +8,7 @@ from tracelamp.measures.completion import bounds
 from tracelamp.measures.device_states import DeviceStates
 from tracelamp.measures.graph import Graph, are_syncs
 from tracelamp.measures.graph_builder import timing_graph
+from tracelamp.measures.kernel_calls import KernelCalls
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.intervals import Intervals
@@ -70,11 +71,7 @@ class Activity:
     def outer_ops(self) -> Array:
         """Operators inside no other, by track and time."""
         ops = np.flatnonzero(self.kind == Kind.OP)
-        shift = self.attributed.trace.spans.track[ops].astype(np.int64) * (
-            int(self.end(ops).max(initial=0)) + 1
-        )
-        reached = np.maximum.accumulate(self.end(ops) + shift)
-        outer: Array = ops[np.append(True, self.start[ops[1:]] + shift[1:] >= reached[:-1])[: len(ops)]]
+        outer: Array = ops[self.attributed.trace.spans.outermost(ops)]
         return outer
 
     @cached_property
@@ -102,6 +99,10 @@ class Activity:
         waits = self.attributed.waits
         rows = np.unique(waits.target[are_syncs(self.attributed, waits)])
         return rows[np.argsort(self.start[rows], kind="stable")]
+
+    @cached_property
+    def calls(self) -> KernelCalls:
+        return KernelCalls(self.attributed)
 
     @cached_property
     def graph(self) -> Graph:

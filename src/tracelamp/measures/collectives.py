@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracelamp.measures import exposure
 from tracelamp.measures.activity import Activity
 from tracelamp.measures.measure import Selected
 from tracelamp.model.arrays import NONE, Array, Interner, group, pick
@@ -15,8 +16,10 @@ from tracelamp.model.summary import Summary
 from tracelamp.model.trace import Kind
 from tracelamp.readers.dialects import c10d, xla
 
+# A kernel's name says only that it sends and receives. It may serve a pipeline's two stages, or an exchange among all.
+SEND_RECV = "send_recv"
 # No rank can finish one of these before all have begun, so they end together.
-SYNCHRONISING = frozenset({"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"})
+SYNCHRONISING = frozenset({"all_reduce", "all_gather", "reduce_scatter", "all_to_all", SEND_RECV, "barrier"})
 POINT_TO_POINT = frozenset({"send", "recv", "coalesced", "permute"})
 _SAME_SIZE = frozenset({"all_reduce", "broadcast", "reduce"})
 # From a kernel up through its launch to the operators and annotations that describe it.
@@ -31,6 +34,7 @@ class Message(NamedTuple):
     group_size: int = 0
     bytes: int = 0
     peer: int = NONE  # The rank at the other end of a send or receive.
+    group_name: str = ""  # `group` tells groups apart, and this is what the job calls it.
 
 
 @dataclass
@@ -64,6 +68,8 @@ class Collectives:
     start: Array
     end: Array
     step: Array
+    stack: Array
+    exposed: Array  # Its time with no computation beside it.
     on_device: bool
     frames: Array  # The frames of the window's stacks that they are.
 
@@ -86,6 +92,8 @@ class Collectives:
             sequence,
             *times,
             attributed.step[rows],
+            attributed.stack[rows],
+            exposure.on_host(activity, rows) if on_device is None else exposure.on_devices(activity, rows),
             on_device is not None,
             frames,
         )
@@ -122,8 +130,9 @@ def _described(activity: Activity, rows: Array) -> tuple[list[Message], Array]:
     messages = []
     for row, (op, of_group, size, moved, peer) in zip(rows.tolist(), stated, strict=True):
         name = trace.names[trace.spans.name[row]]
+        named = c10d.group_name(of_group)
         of_group = of_group if trace.spans.stack[row] == NONE else xla.collective_series(name)
-        messages.append(Message(op or c10d.operation(name) or "other", of_group, size, moved, peer))
+        messages.append(Message(op or c10d.operation(name) or "other", of_group, size, moved, peer, named))
     return messages, nearest(trace.attributes.integers("sequence", spans), NONE)
 
 

@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tracelamp.measures import exposure
 from tracelamp.measures.activity import Activity
+from tracelamp.measures.copies import is_pageable
 from tracelamp.measures.measure import Selected
 from tracelamp.measures.pieces import TINY_OP_NS
 from tracelamp.model.arrays import NONE, Array, pick
@@ -16,7 +18,7 @@ from tracelamp.model.summary import Summary, Works
 from tracelamp.model.trace import Kind
 from tracelamp.model.work import Work
 
-# Python that runs no longer than this between two operators is attributed of the cost of calling them.
+# Python that runs no longer than this between two operators is part of the cost of calling them.
 GLUE_NS = 100_000
 # An operator that keeps the host for longer is doing more than launching: allocating, tuning or computing.
 LONGEST_LAUNCH_NS = 500_000
@@ -125,7 +127,7 @@ class _Finder:
 
     def _pageable(self) -> Work:
         activity = self._activity
-        copies = activity.work[activity.means(Meaning.PAGEABLE, activity.work)]
+        copies = activity.work[is_pageable(activity.attributed, activity.work)]
         if not len(copies):
             return Work.joined([])
         launch = activity.attributed.parent[copies]
@@ -139,35 +141,12 @@ class _Finder:
             return Work.joined([])
         if len(on_device := rows[activity.kind[rows] == Kind.KERNEL]) or activity.devices:
             return self._exposed(on_device, np.zeros(len(on_device), np.int64))
-        # gloo works on threads of its own. That is exposed while the job runs no operator.
-        rows, ops = rows[activity.kind[rows] <= Kind.OP], activity.outer_ops
-        theirs = np.isin(
-            activity.attributed.trace.spans.track[ops], activity.attributed.trace.spans.track[rows]
-        )
-        ops = ops[~theirs]
-        rows, start = self._in_turn(rows)
-        exposed = (~activity.cover(ops)).within(start, np.maximum(activity.end(rows), start))
+        rows = rows[activity.kind[rows] <= Kind.OP]
+        ops = exposure.ops_beside(activity, rows)
         in_order = ops[np.argsort(activity.start[ops], kind="stable")]
         caller = pick(in_order, np.searchsorted(activity.start[in_order], activity.start[rows], "right") - 1)
-        return activity.charged(np.where(caller == NONE, rows, caller), exposed)
+        return activity.charged(np.where(caller == NONE, rows, caller), exposure.on_host(activity, rows))
 
-    def _exposed(self, chosen: Array, extra: Array) -> Work:
-        """Their time during which their device computed nothing."""
-        activity, parts = self._activity, []
-        for of_device in activity.devices:
-            others = of_device[
-                (activity.kind[of_device] == Kind.KERNEL) & ~activity.means(Meaning.COLLECTIVE, of_device)
-            ]
-            rows, start = self._in_turn(np.intersect1d(chosen, of_device))
-            time = (~activity.cover(others)).within(start, np.maximum(activity.end(rows), start))
-            parts.append(
-                activity.charged(rows, (time + extra[np.searchsorted(chosen, rows)]) // len(activity.devices))
-            )
-        return Work.joined(parts)
-
-    def _in_turn(self, rows: Array) -> tuple[Array, Array]:
-        """In order of time, each starting no sooner than the earlier ones end."""
+    def _exposed(self, rows: Array, extra: Array) -> Work:
         activity = self._activity
-        rows = rows[np.argsort(activity.start[rows], kind="stable")]
-        reached = np.maximum.accumulate(activity.end(rows))
-        return rows, np.maximum(activity.start[rows], np.append(0, reached[:-1])[: len(rows)])
+        return activity.charged(rows, (exposure.on_devices(activity, rows) + extra) // len(activity.devices))

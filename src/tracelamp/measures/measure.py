@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from tracelamp.measures.activity import Activity
-from tracelamp.model.arrays import Array
+from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.summary import Summary
 from tracelamp.model.work import Work
 
@@ -16,6 +18,11 @@ class Selected:
 
     window: Summary
     admitted: Array  # A mask beside its steps, with one more entry for work outside any.
+
+    @classmethod
+    def of_rows(cls, window: Summary, rows: Array) -> "Selected":
+        """Those rows of its steps."""
+        return cls(window, np.isin([*range(len(window.steps)), NONE], rows))
 
     def work(self, work: Work) -> Work:
         return work if self.admitted.all() else work.take(self.admitted[work.step])

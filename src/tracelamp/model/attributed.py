@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tracelamp.model.arrays import Array
+from tracelamp.model.costs import CostedSpans
 from tracelamp.model.edges import Edges, Waits
 from tracelamp.model.owners import Owners
 from tracelamp.model.stacks import Stacks
@@ -30,6 +31,7 @@ class Attributed:
     step: Array  # A row of `trace.steps`.
     shape: Array  # Of the innermost operator around it, or around its launch.
 
+    costed: CostedSpans
     edges: Edges
     waits: Waits
     stretches: PythonStretches

@@ -36,12 +36,17 @@ class Attributes:
     def integers(self, key: str, rows: Array, missing: int = NONE) -> Array:
         """That fact of those spans. A row may be NONE."""
         values = np.nan_to_num(self.numbers.get(key, np.empty(0)), nan=missing).astype(np.int64)
-        return pick(values, self._sets_of(rows), missing)
+        return pick(values, self.sets_of(rows), missing)
 
     def text(self, key: str, rows: Array) -> list[str]:
         """Empty for a span that lacks it."""
-        numbers = pick(self.texts.get(key, none(0)), self._sets_of(rows)).tolist()
+        numbers = pick(self.texts.get(key, none(0)), self.sets_of(rows)).tolist()
         return ["" if at == NONE else self.strings[at] for at in numbers]
+
+    def has(self, key: str, rows: Array) -> Array:
+        """Of a fact that is text."""
+        found: Array = pick(self.texts.get(key, none(0)), self.sets_of(rows)) != NONE
+        return found
 
     def columns(self) -> Iterator[tuple[str, Array, Array]]:
         """Each key, the spans that have it, and their values. Integer values index `strings`."""
@@ -50,7 +55,7 @@ class Attributes:
             present = values != NONE if values.dtype.kind == "i" else ~np.isnan(values)
             yield key, self.rows[present], values[present]
 
-    def _sets_of(self, rows: Array) -> Array:
+    def sets_of(self, rows: Array) -> Array:
         if not len(self.rows):
             return none(len(rows))
         at = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)

@@ -17,7 +17,7 @@ OWNER_KEYS = (
     "range",
     "call",
 )
-KEYS = (*OWNER_KEYS, "step", "stage", "rank", "shape", "thread", "stream")
+KEYS = (*OWNER_KEYS, "step", "stage", "rank", "shape", "thread", "stream", "dtype")
 
 PYTHON = "[python]"
 NO_LAUNCH = "[no launch]"
@@ -32,6 +32,7 @@ NO_METADATA = "[no metadata]"
 NO_STEP = "[no step]"
 NO_STAGE = "[no stage]"
 NO_SHAPE = "[no shape]"
+NO_DTYPE = "[no dtype]"
 NO_RANGE = "[no range]"
 NO_CALL = "[no call]"
 NO_THREAD = "[no thread]"
@@ -48,6 +49,7 @@ UNOWNED = frozenset(
         NO_STEP,
         NO_STAGE,
         NO_SHAPE,
+        NO_DTYPE,
         NO_RANGE,
         NO_CALL,
         NO_THREAD,

@@ -29,6 +29,7 @@ class Frame(NamedTuple):
     is_kernel: bool = False
     meaning: int = 0  # Bits of `Meaning`.
     call: str = ""  # For a kernel, the runtime call that launched it.
+    category: str = ""  # What its name alone says.
 
 
 BACKWARD = Frame("backward", "[backward]")

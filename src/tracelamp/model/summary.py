@@ -8,7 +8,16 @@ import numpy as np
 
 from tracelamp.model.arrays import Array, group, sum_by
 from tracelamp.model.meanings import Meaning
-from tracelamp.model.owners import NO_SHAPE, NO_STAGE, NO_STEP, NO_STREAM, NO_THREAD, UNOWNED, Owners
+from tracelamp.model.owners import (
+    NO_DTYPE,
+    NO_SHAPE,
+    NO_STAGE,
+    NO_STEP,
+    NO_STREAM,
+    NO_THREAD,
+    UNOWNED,
+    Owners,
+)
 from tracelamp.model.stacks import Stacks
 from tracelamp.model.trace import Header
 from tracelamp.model.work import Metric, Work
@@ -43,7 +52,9 @@ class Summary(Header):
         if key == "rank":
             return np.zeros(len(work), np.int8), [str(self.rank)]
         if key == "shape":
-            return work.shape, [*self.shapes, NO_SHAPE]
+            return work.shape, [*(shape or NO_SHAPE for shape in self.shapes), NO_SHAPE]
+        if key == "dtype":
+            return work.shape, [*(dtype or NO_DTYPE for dtype in self.dtypes), NO_DTYPE]
         if key == "thread":
             return work.track, [*(NO_THREAD if at.device else at.name for at in self.tracks), NO_THREAD]
         if key == "stream":

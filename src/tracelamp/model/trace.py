@@ -4,10 +4,13 @@ from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import Array
 from tracelamp.model.attributes import Attributes
-from tracelamp.model.costs import Costs, Peak
+from tracelamp.model.costs import Costs
+from tracelamp.model.devices import Device, Peak
 from tracelamp.model.edges import Edges
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.stacks import Frame, Stacks
@@ -150,6 +153,14 @@ class Spans:
     def __len__(self) -> int:
         return len(self.start)
 
+    def outermost(self, rows: Array) -> Array:
+        """Beside those rows, which ascend: whether each is inside none of the others."""
+        start = self.start[rows]
+        end = start + self.duration[rows]
+        shift = self.track[rows].astype(np.int64) * (int(end.max(initial=0)) + 1)
+        reached = np.maximum.accumulate(end + shift)
+        return np.append(True, (start + shift)[1:] >= reached[:-1])[: len(rows)]
+
 
 @dataclass
 class Timeline:
@@ -181,12 +192,13 @@ class Header:
     tracks: list[Track] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     steps_are_counted: bool = False  # Its markers have no numbers, so we gave them.
+    # An operator's inputs are a row of these two. Either may be empty.
     shapes: list[str] = field(default_factory=list)
+    dtypes: list[str] = field(default_factory=list)
     lines: Literal["exact", "def", "none"] = "none"
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
-    device_names: dict[str, str] = field(default_factory=dict)
+    devices: dict[str, Device] = field(default_factory=dict)  # By `Track.device`.
     device_expected: bool = False
-    peak: Peak | None = None
     page_faults: int = 0
     software: str = ""  # The torch release and its threads, in our own windows.
     fused_ops: list[FusedOp] = field(default_factory=list)
@@ -199,8 +211,16 @@ class Header:
 
     def devices_used(self) -> set[str]:
         """Their models' names."""
-        names = self.device_names
-        return {names[track.device] for track in self.tracks if track.device in names} - {""}
+        return {device.name for device in self.devices.values()} - {""}
+
+    def device_of(self, track: int) -> Device:
+        return self.devices.get(self.tracks[track].device or "", Device()) if track >= 0 else Device()
+
+    @property
+    def peak(self) -> Peak | None:
+        """Where all its devices have the same."""
+        peaks = {device.peak for device in self.devices.values()}
+        return peaks.pop() if len(peaks) == 1 else None
 
 
 @dataclass(kw_only=True)
@@ -209,6 +229,9 @@ class Trace(Header):
     meanings: Array  # Beside `names`.
     # For the names that say more than a meaning can, such as which phase they start.
     named_frames: dict[int, Frame]
+    # By name, for those that have one.
+    host_categories: dict[int, str]
+    kernel_categories: dict[int, str]
     spans: Spans
     attributes: Attributes
     edges: Edges  # Those that the file draws as flows. Attribution finds the rest.

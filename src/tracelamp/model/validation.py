@@ -118,6 +118,9 @@ def _attribution(tables: Attributed) -> _Rules:
     launches = tables.edges.of_kind(EdgeKind.LAUNCH)
     yield "the parent of device work is its launch", tables.parent[launches.target] == launches.source
     yield "no wait ends before it starts", tables.waits.start <= tables.waits.end
+    yield "every shape has a dtype, if only an empty one", len(trace.dtypes) == len(trace.shapes)
+    yield "a span does the work of one call at most", np.diff(tables.costed.rows) > 0
+    yield "a call's cost exists", _indexes(tables.costed.cost, trace.costs.table, least=0)
     yield "Python stretches are sorted by track", np.diff(tables.stretches.track) >= 0
     for column in tables.owners.columns.values():
         yield "every stack has an owner for every key", len(column) == len(tables.stacks)

@@ -1,6 +1,6 @@
 """Time summed by owner. Tables, flame graphs and exports are all group-bys on `Work`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -52,3 +52,25 @@ class Work:
 
     def take(self, rows: Array) -> "Work":
         return Work(*(column[rows] for column in vars(self).values()))
+
+
+@dataclass
+class Tally:
+    """Work with more sums beside its time, such as bytes."""
+
+    work: Work
+    sums: dict[str, Array]
+
+    @classmethod
+    def of(cls, work: Work, **values: Array) -> "Tally":
+        groups, samples = group(work.stack, work.shape, work.step, work.track)
+        summed = work.take(samples)
+        summed.time, summed.count = (sum_by(groups, at, len(samples)) for at in (work.time, work.count))
+        return cls(summed, {name: sum_by(groups, column, len(samples)) for name, column in values.items()})
+
+    def take(self, rows: Array) -> "Tally":
+        return Tally(self.work.take(rows), {name: column[rows] for name, column in self.sums.items()})
+
+    def of_sum(self, name: str) -> Work:
+        """With that sum in place of the time."""
+        return replace(self.work, time=self.sums[name])

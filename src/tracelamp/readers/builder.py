@@ -10,8 +10,9 @@ import numpy as np
 from tracelamp.common.findings import Finding
 from tracelamp.common.text import natural, plural
 from tracelamp.model.arrays import NONE, Array, Interner, none, pick, runs, stable_order
-from tracelamp.model.costs import Peak
+from tracelamp.model.devices import Device
 from tracelamp.model.edges import EdgeKind, Edges
+from tracelamp.model.meanings import Meaning
 from tracelamp.model.stacks import StackBuilder
 from tracelamp.model.trace import (
     Compilation,
@@ -28,7 +29,7 @@ from tracelamp.model.trace import (
     Trace,
     Track,
 )
-from tracelamp.readers import dialects, encoded, graphs, python_frames
+from tracelamp.readers import dialects, encoded, graphs, hardware, python_frames
 
 COLUMNS = {
     "track": np.int32,
@@ -69,13 +70,12 @@ class TraceBuilder:
     timelines: dict[int, Timeline] = field(default_factory=dict)
     lines: Literal["exact", "def", "none"] = "none"
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
-    device_names: dict[str, str] = field(default_factory=dict)
+    devices: dict[str, Device] = field(default_factory=dict)  # As the file lists them.
     device_expected: bool = False
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     memory: MemoryEvents = field(default_factory=lambda: MemoryEvents(*[np.empty(0, np.int64)] * 6))
-    stated_peak: Peak | None = None
     page_faults: int = 0
     software: str = ""
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
@@ -120,8 +120,7 @@ class TraceBuilder:
             self.add(**columns)
         for path, lines in other.source_lines.items():
             self.source_lines[path] = lines | self.source_lines.get(path, {})
-        self.device_names |= other.device_names
-        self.stated_peak = self.stated_peak or other.stated_peak
+        self.devices |= other.devices
         self.device_expected |= other.device_expected
         self.fused_ops += other.fused_ops
         self.compilations += other.compilations
@@ -155,13 +154,23 @@ class TraceBuilder:
         shapes = _compacted(texts, spans.shape)
         names = _compacted(texts, spans.name, self.memory.device)
         named = np.flatnonzero(np.bincount(spans.name[spans.kind != Kind.PYTHON], minlength=1)).tolist()
-        meanings = np.zeros(len(names), np.int32)
+        meanings = np.zeros(len(names), np.int64)
         meanings[named] = [dialects.meaning_of(names[at]) for at in named]
+        on_host = _categories(
+            names, spans.name[(spans.kind == Kind.OP) | (spans.kind == Kind.ANNOTATION)], False
+        )
+        of_kernels = _categories(names, spans.name[spans.kind == Kind.KERNEL], True)
+        collectives = [
+            at for at, known in [*on_host.items(), *of_kernels.items()] if known == "communication"
+        ]
+        meanings[collectives] |= int(Meaning.COLLECTIVE)
         trace = Trace(
             **self._header(origin, tracks, shapes).header_fields(),
             names=names,
             meanings=meanings,
             named_frames={at: frame for at in named if (frame := dialects.frame_of(names[at]))},
+            host_categories=on_host,
+            kernel_categories=of_kernels,
             spans=spans,
             attributes=encoded.attributes(self.columns.get("attributes"), texts),
             edges=self._backward_edges(),
@@ -174,8 +183,9 @@ class TraceBuilder:
         trace.graphs = graphs.mark_launches(trace)
         return trace
 
-    def _header(self, origin: int, tracks: list[Track], shapes: list[str]) -> Header:
-        header = Header(
+    def _header(self, origin: int, tracks: list[Track], inputs: list[str]) -> Header:
+        shapes, dtypes = encoded.shapes_and_dtypes(inputs)
+        return Header(
             source=self.source,
             process=self.process,
             origin_ns=origin + self.epoch_ns,
@@ -183,9 +193,10 @@ class TraceBuilder:
             steps=sorted((step._replace(start=step.start - origin) for step in self.steps), key=_by_start),
             steps_are_counted=self.steps_are_counted,
             shapes=shapes,
+            dtypes=dtypes,
             lines=self.lines,
             source_lines=self.source_lines,
-            device_names=self.device_names,
+            devices=hardware.used(self.devices, (track.device for track in tracks if track.device)),
             device_expected=self.device_expected,
             page_faults=self.page_faults,
             software=self.software,
@@ -194,8 +205,6 @@ class TraceBuilder:
             pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
             findings=self.findings,
         )
-        header.peak = self.stated_peak or dialects.peak_of(min(header.devices_used(), default=""))
-        return header
 
     def _drop_impossible(self) -> None:
         start, duration = self.column("start"), self.column("duration")
@@ -305,6 +314,11 @@ def not_read(counts: Mapping[str, int]) -> list[Finding]:
     """For the events of a file that no table holds, counted by what they are."""
     said = ", ".join(plural(count, what) for what, count in sorted(counts.items()) if count)
     return [Finding("events-not-read", sum(counts.values()), said)] if said else []
+
+
+def _categories(names: list[str], used: Array, is_kernel: bool) -> dict[int, str]:
+    distinct = np.flatnonzero(np.bincount(used, minlength=1)).tolist()
+    return {at: known for at in distinct if (known := dialects.category_of(names[at], is_kernel))}
 
 
 def _compacted(texts: list[str], *columns: Array) -> list[str]:

@@ -1,4 +1,4 @@
-"""A span's attributes and its cost as text, so that a builder can intern them as it does names."""
+"""A span's attributes, cost and inputs as text, so that a builder can intern them as it does names."""
 
 import json
 
@@ -25,7 +25,22 @@ def attributes(column: Array | None, texts: list[str]) -> Attributes:
 
 def costs(column: Array | None, texts: list[str]) -> Costs:
     rows, which, distinct = _distinct(column, texts)
-    return Costs([Cost(*_decoded(text)) for text in distinct], rows, which)
+    return Costs(list(map(_cost, distinct)), rows, which)
+
+
+@memoized
+def _cost(text: str) -> Cost:
+    return Cost._make(tuple(at) if isinstance(at, list) else at for at in json.loads(text))
+
+
+def inputs(shape: str, dtype: str) -> str:
+    """For the column `shape`. JSON and C strings hold no NUL."""
+    return f"{shape}\0{dtype}" if dtype else shape
+
+
+def shapes_and_dtypes(texts: list[str]) -> tuple[list[str], list[str]]:
+    parts = [text.partition("\0") for text in texts]
+    return [shape for shape, _, _ in parts], [dtype for _, _, dtype in parts]
 
 
 def _distinct(column: Array | None, texts: list[str]) -> tuple[Array, Array, list[str]]:

@@ -15,7 +15,7 @@ from tracelamp.common.findings import Finding
 from tracelamp.common.memo import memoized
 from tracelamp.model.arrays import NONE, Interner, group
 from tracelamp.model.trace import Kind, Process, Track
-from tracelamp.readers import encoded
+from tracelamp.readers import encoded, hardware
 from tracelamp.readers.builder import TraceBuilder, not_read
 from tracelamp.readers.dialects import pytorch
 from tracelamp.readers.streams import Stream
@@ -225,9 +225,10 @@ class _Export:
             sequence=sequence,
             attributes=attributes,
         )
-        builder.device_names = {
-            str(at): text for at, text in self._select("TARGET_INFO_GPU", "id", "name") if text
-        }
+        listed = self._select(
+            "TARGET_INFO_GPU", "id", "name", "smCount", "totalMemory", "computeMajor", "computeMinor"
+        )
+        builder.devices = {str(at): hardware.described(*facts) for at, *facts in listed}
         builder.epoch_ns = next(self._select("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"), (0,))[0] or 0
         return builder
 

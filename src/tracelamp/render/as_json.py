@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 from tracelamp.analysis.check import Verdict
 from tracelamp.analysis.compiled import Compiled
 from tracelamp.analysis.ranks.cluster import Cluster
-from tracelamp.analysis.report import Report
+from tracelamp.analysis.report import MOST_RATES, Report
 from tracelamp.analysis.top import Top
 from tracelamp.common.findings import Finding
+from tracelamp.measures.launch_sizes import LaunchSize
 
 if TYPE_CHECKING:
     from tracelamp.analysis.sql import Answer
     from tracelamp.analysis.whatif import WhatIf
-
-_MOST_RATES = 100
 
 
 def document(findings: list[Finding], **content: Any) -> dict[str, Any]:
@@ -34,10 +33,17 @@ def _rows(table: Top) -> list[dict[str, Any]]:
     return [dict(zip(names, (*row.owners, *table.values(row)), strict=True)) for row in table.rows]
 
 
-def top(table: Top, findings: list[Finding]) -> dict[str, Any]:
+def _launches(launches: dict[str, LaunchSize]) -> list[dict[str, Any]]:
+    return [{"kernel": kernel, **known._asdict()} for kernel, known in sorted(launches.items())]
+
+
+def top(table: Top, findings: list[Finding], launches: dict[str, LaunchSize]) -> dict[str, Any]:
     total = {"total_bytes" if table.metric == "memory" else "total_ns": table.total_ns}
+    of_kernels = {"launches": _launches(launches)} if launches else {}
     left_out = table.rest.count if table.rest else 0
-    return document(findings, metric=table.metric, **total, rows=_rows(table), rows_left_out=left_out)
+    return document(
+        findings, metric=table.metric, **total, rows=_rows(table), rows_left_out=left_out, **of_kernels
+    )
 
 
 def report(summary: Report) -> dict[str, Any]:
@@ -56,7 +62,13 @@ def report(summary: Report) -> dict[str, Any]:
         stages=[asdict(row) for row in summary.stages],
         step_log=[asdict(run) for run in summary.runs],
         breakdown=summary.breakdown and asdict(summary.breakdown),
-        rates=[asdict(rate) for rate in summary.rates[:_MOST_RATES]],
+        rates=[asdict(rate) for rate in summary.rates[:MOST_RATES]],
+        categories=[asdict(row) for row in summary.categories],
+        roofline=[asdict(rate) for rate in summary.roofline[:MOST_RATES]],
+        utilisation=summary.utilisation and asdict(summary.utilisation),
+        launches=_launches(summary.launches),
+        collectives=[asdict(rate) for rate in summary.collectives[:MOST_RATES]],
+        copies=[asdict(rate) for rate in summary.copies],
         memory=[
             {key: value for key, value in asdict(use).items() if key != "curve"} for use in summary.memory
         ],

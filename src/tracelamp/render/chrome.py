@@ -91,7 +91,7 @@ class _Events:
         ):
             numbers = {"correlation": correlation, "Sequence number": sequence}
             args: dict[str, Any] = {key: number for key, number in numbers.items() if number != NONE}
-            if shape != NONE:
+            if shape != NONE and window.shapes[shape]:
                 args["Input Dims"] = _dims(window.shapes[shape])
             yield self._event(kind, names[name], track, start, duration) | {"args": args}
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tracelamp.common.text import printable
+from tracelamp.common.text import fitted, printable
 from tracelamp.model.stacks import Frame
 from tracelamp.readers.dialects.pytorch import MODULE_FRAME, short_kernel
 
@@ -31,12 +31,6 @@ def box_label(frame: Frame) -> str:
     if frame.path:
         return f"{frame.path.rpartition('/')[2]}:{frame.line} {frame.name}"
     return short_kernel(frame.name) if frame.kind == "kernel" else frame.name
-
-
-def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
-    if len(text) <= width:
-        return text
-    return "…" + text[len(text) - width + 1 :] if keep_end else text[: width - 1] + "…"
 
 
 def shown_owner(key: str, name: str, room: int) -> str:

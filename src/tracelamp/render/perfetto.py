@@ -227,7 +227,7 @@ class _WindowWriter:
         if (stack, shape) not in self._arguments:
             window = self._window
             texts = {key: window.owners.names[window.owners[key][stack]] for key in _OWNER_KEYS if stack >= 0}
-            texts |= {"shape": window.shapes[shape]} if shape >= 0 else {}
+            texts |= {"shape": window.shapes[shape]} if shape >= 0 and window.shapes[shape] else {}
             known = {key: text for key, text in texts.items() if text not in UNOWNED}
             self._arguments[stack, shape] = self._writer.arguments(**known)
         return self._arguments[stack, shape]

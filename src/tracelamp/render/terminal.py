@@ -4,6 +4,7 @@ import os
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
@@ -16,11 +17,13 @@ from tracelamp.analysis.ranks.cluster import Cluster
 from tracelamp.analysis.report import Report
 from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.top import Top, tells_apart
+from tracelamp.analysis.utilisation import CategoryTime
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import amount, duration, metric_name, plural, printable, size
 from tracelamp.measures.idle_gaps import IdleGap
+from tracelamp.measures.launch_sizes import LaunchSize
 from tracelamp.model.owners import UNOWNED
-from tracelamp.render import ranks, wording
+from tracelamp.render import device, ranks, wording
 from tracelamp.render.names import fitted, shown_owner
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ _ADVICE_EXPLAINED = 2
 _STRAGGLERS_SHOWN = 3
 _GAPS_SHOWN = 2
 _GAP_WORTH_SHOWING = 0.05
+_HARDLY_WAITING = 0.8
 _GAP_NUMBERS_WIDTH = 20
 _STAGE_ROWS = 6
 _STAGE_WIDTH = 14
@@ -78,7 +82,12 @@ class Terminal:
             if key in report.tops and (key != "kernel" or report.metric == "device")
         ]
         keys.sort(key=lambda key: not tells_apart(report.tops[key]))
-        for at, key in enumerate(keys[: 3 if crowding < 1 else 2 if crowding < 4 else 1]):
+        tables, is_busy = 3 if crowding < 1 else 2 if crowding < 4 else 1, device.is_busy(report)
+        if is_busy:
+            self._categories(report.categories, 3 if crowding > 2 else 5)
+            # The line that replays a graph owns all its kernels, and tells nothing about them.
+            keys = [key for key in keys if key != "op" and (key != "line" or not report.is_mostly_uncaptured)]
+        for at, key in enumerate(keys[: tables - is_busy], is_busy):
             self._console.print()
             table, notes = report.tops[key], wording.thunk_notes(report) if key == "kernel" else report.source
             self._table(replace(table, rows=table.rows[: 3 if at or crowding > 1 else 5]), notes)
@@ -119,11 +128,28 @@ class Terminal:
             heading = Text.assemble((f"{number}. {item.code}", "bold"), gain, "  ")
             room = max(self._console.width - len(heading), 12)
             where = shown_owner("line", item.line or "", room - _SOURCE_WORTH_SHOWING)
+            where = fitted(where, room, keep_end=True)
             heading.append(fitted(f"{where}  {printable(item.source)}".rstrip(), room), "cyan")
             heading.rstrip()
             self._console.print(heading, soft_wrap=True)
             if number <= explained:
                 self._wrapped(Text("   "), f"{item.message} {item.remedy}")
+
+    def _categories(self, rows: list[CategoryTime], most: int) -> None:
+        cells = [device.category_cells(row) for row in rows[:most] if row.share >= _OUTSIDE_WORTH_SHOWING]
+        shown = [at for at in range(len(device.CATEGORY_TITLES)) if any(row[at] for row in cells)]
+        lines = [[printable(row[at]) for at in shown] for row in (device.CATEGORY_TITLES, *cells)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        widths[:2] = 9, 6
+        self._console.print()
+        for number, line in enumerate(lines):
+            padded = (
+                cell.ljust(width) if title in ("category", "mostly") else cell.rjust(width)
+                for cell, width, title in zip(line, widths, lines[0], strict=True)
+            )
+            self._console.print(
+                fitted("  ".join(padded).rstrip(), self._console.width), style="" if number else "bold"
+            )
 
     def _gaps(self, gaps: list[IdleGap]) -> None:
         if not gaps:
@@ -152,8 +178,10 @@ class Terminal:
             after_blank=True,
         )
 
-    def top(self, table: Top, source: dict[str, str], findings: list[Finding]) -> None:
-        self._table(table, source)
+    def top(
+        self, table: Top, source: dict[str, str], findings: list[Finding], launches: dict[str, LaunchSize]
+    ) -> None:
+        self._table(table, source, {kernel: device.launch(known) for kernel, known in launches.items()})
         rest = table.rest
         more = f"; {plural(rest.count, 'more row')}: {rest.share:.1%} (--limit 0 shows all)" if rest else ""
         self._console.print(
@@ -234,7 +262,8 @@ class Terminal:
         if len(rows) > len(most):
             self._console.print(f"{len(rows) - len(most)} more rows are in --html and --json.", style="dim")
 
-    def _table(self, top: Top, source: dict[str, str]) -> None:
+    def _table(self, top: Top, source: dict[str, str], below: dict[str, str] | None = None) -> None:
+        """By an owner's name, `source` has what goes beside its row and `below` what goes under it."""
         amounts = ("allocated", "freed") if top.metric == "memory" else (top.metric,)
         room = max(self._console.width - _NUMBERS_WIDTH - 11 * (len(amounts) - 1), 20)
         has_source = any(name in source for row in top.rows for name in row.owners)
@@ -271,10 +300,16 @@ class Terminal:
             table.add_row(*values, f"{row.share:.1%}", f"{row.count:,}", *cells)
         with self._console.capture() as captured:
             self._console.print(table)
-        self._console.file.writelines(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
+        notes = ["", *(next(filter(None, map((below or {}).get, row.owners)), "") for row in top.rows)]
+        for line, note in zip_longest(captured.get().splitlines(), notes, fillvalue=""):
+            self._console.file.write(line.rstrip(" ") + "\n")
+            if note:
+                self._console.print(" " * (_NUMBERS_WIDTH + 1) + printable(note), style="dim", soft_wrap=True)
 
 
 def _gaps_worth_showing(report: Report) -> list[IdleGap]:
+    if device.is_busy(report) and report.path_shares["compute"] >= _HARDLY_WAITING:
+        return []
     least = _GAP_WORTH_SHOWING * (report.breakdown.step_ns if report.breakdown else 0)
     return [gap for gap in report.idle_gaps[:_GAPS_SHOWN] if gap.duration_ns >= least]
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from tracelamp.analysis.compiled import Fusion
 from tracelamp.analysis.critical import Bottleneck
-from tracelamp.analysis.rates import Rate
 from tracelamp.analysis.report import RankSummary, Report
 from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.whole_run import Point
@@ -16,6 +15,7 @@ from tracelamp.common.runfolder import SlowStep
 from tracelamp.common.text import duration, plural, size
 from tracelamp.measures.idle_gaps import IdleGap
 from tracelamp.model.owners import UNOWNED
+from tracelamp.render import device
 from tracelamp.render.ranks import overview as overview_of_ranks
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ PART_NAMES = {
 }
 _BARS = "▁▂▃▄▅▆▇█"
 _PEAK_WORTH_SAYING = 10_000
-_SHARE_WORTH_SAYING = 0.02
 _LEAST_SHARE_LISTED = 0.005
 _NO_GAIN = 0.0005
 _SPARK_WIDTH = 50
@@ -76,8 +75,7 @@ def overview(report: Report) -> list[tuple[str, str]]:
             *([f"launch delay {duration(delay)}"] if delay else []),
         ]
         lines.append(("Device", ", ".join([*report.device_names, *facts])))
-    if rates := _rates(report.rates, report.total_ns):
-        lines.append(("Rates", rates))
+    lines += device.overview(report)
     for use in [use for use in report.memory if use.peak_bytes >= _PEAK_WORTH_SAYING][:1]:
         growth = (
             f", {'+' * (use.growth_bytes > 0)}{size(use.growth_bytes)} a step" if use.growth_bytes else ""
@@ -140,22 +138,6 @@ def _bound_by(bottleneck: Bottleneck) -> str:
     where = " at ".join(filter(None, (bottleneck.op, bottleneck.line)))
     kind = {"host": "the host", "unknown": "an unknown cause"}.get(bottleneck.kind, bottleneck.kind)
     return f"{kind} ({bottleneck.share:.0%} of the critical path){f', most of all {where}' * bool(where)}"
-
-
-def _rates(rates: list[Rate], total_ns: int) -> str:
-    said = []
-    for family in dict.fromkeys(rate.family for rate in rates):
-        chosen = [rate for rate in rates if rate.family == family]
-        time = sum(rate.time_ns for rate in chosen)
-        if time < _SHARE_WORTH_SAYING * total_ns:
-            continue
-        flops = sum(rate.flops_per_second * rate.time_ns for rate in chosen) / time
-        share = sum((rate.peak_flops_share or 0) * rate.time_ns for rate in chosen) / time
-        speed = f"{flops / 1e12:.3g} TFLOP/s" if flops >= 1e12 else f"{flops / 1e9:.3g} GFLOP/s"
-        said.append(
-            " ".join(filter(None, (family, chosen[0].dtype, speed))) + f" ({share:.0%} of peak)" * bool(share)
-        )
-    return ", ".join(said)
 
 
 def rank_row(rank: RankSummary) -> dict[str, object]:

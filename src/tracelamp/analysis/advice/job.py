@@ -16,10 +16,11 @@ from tracelamp.measures.costed import CostedOps
 from tracelamp.measures.losses import Losses
 from tracelamp.measures.measure import Selected
 from tracelamp.measures.periods import Periods, whole_steps
+from tracelamp.measures.waste import Waste
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.costs import Cost
 from tracelamp.model.summary import Summary, Works
-from tracelamp.model.work import Metric, Work
+from tracelamp.model.work import Metric, Tally, Work
 
 _INFLATED = 0.75
 
@@ -66,15 +67,30 @@ class Job:
 
     @cached_property
     def _losses(self) -> dict[str, Works]:
-        return Losses.merge(
-            [Selected(window, np.isin([*range(len(window.steps)), NONE], rows)) for window, rows in self.rows]
-        )
+        return Losses.merge(self.selected)
+
+    @cached_property
+    def selected(self) -> list[Selected]:
+        """What a measure merges."""
+        return [Selected.of_rows(window, rows) for window, rows in self.rows]
+
+    @cached_property
+    def waste(self) -> dict[str, list[tuple[Summary, Tally]]]:
+        return Waste.merge(self.selected) if self.has_accelerator else {}
+
+    def on_a_device(self, works: Works, column: str = "time") -> float:
+        """A step's sum of that column, as the mean of those of a rank's devices that have any."""
+        total = 0.0
+        for window, work in works:
+            devices = {window.tracks[at].device for at in np.unique(work.track).tolist() if at != NONE}
+            total += int(getattr(work, column).sum()) / max(len(devices), 1)
+        return total / (self.count or 1)
 
     def work(self, metric: Metric) -> Works:
         return [(window, self.steady(rows, window.work[metric])) for window, rows in self.rows]
 
     def costed(self, is_chosen: Callable[[Summary, Cost], bool]) -> Works:
-        """Matmuls, convolutions and attention. `shape` indexes the window's costs."""
+        """Operators with a cost model. `shape` indexes the window's costs."""
         works = []
         for window, rows in self.rows:
             chosen = np.array([is_chosen(window, cost) for cost in window.measure(CostedOps).costs], np.bool_)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tracelamp.analysis.advice import busy
 from tracelamp.analysis.advice.causes import host_causes
 from tracelamp.analysis.advice.found import Found
 from tracelamp.analysis.advice.job import Job, owned_by
@@ -11,7 +12,7 @@ from tracelamp.analysis.critical import Bottleneck, Path
 from tracelamp.analysis.ranks.stragglers import Straggler
 from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
-from tracelamp.common.text import duration
+from tracelamp.common.text import at_line, duration
 from tracelamp.measures.breakdown import IDLE_PARTS
 from tracelamp.measures.pieces import Cause
 from tracelamp.model.owners import PYTHON, UNOWNED
@@ -31,7 +32,6 @@ _BOTTLENECKS = {
     "compute": "compute",
     "communication": "communication",
 }
-_LONG_PATH = 40
 _TOO_SHORT_TO_JUDGE_NS = 5_000_000
 
 
@@ -82,8 +82,12 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     health = (
         "the work is too short for any known fix to matter" if is_trifling else "no known fix would gain much"
     )
-    sentences = [*(leads or [f"Healthy: {health}."]), _named(bottleneck, job)]
-    sentences += [] if advice or stragglers else [_starved(job), "" if leads else _heaviest(job)]
+    sentences = [*(leads or [f"Healthy: {health}."]), _named(bottleneck, job, advice)]
+    is_busy = job.has_accelerator and bottleneck.kind == "compute"
+    sentences += [busy.kinds_of_kernel(job)] if is_busy and not stragglers else []
+    if not (advice or stragglers):
+        start = "" if leads else (is_busy and busy.where_to_start(job)) or _heaviest(job)
+        sentences += [_starved(job), start]
     return Diagnosis(not leads, " ".join(filter(None, sentences)), advice, bottleneck)
 
 
@@ -105,17 +109,11 @@ def _advice(job: Job) -> Iterator[tuple[Advice, Found]]:
                 yield Advice(code, found.evidence, found.remedy, ceiling, share, found.line, source), found
 
 
-def _at(line: str | None) -> str:
-    if line is None:
-        return ""
-    return f" at {line if len(line) <= _LONG_PATH else line.rpartition('/')[2]}"
-
-
 def _whole(job: Job) -> str:
     return "a step" if job.has_steps else "the trace"
 
 
-def _named(bottleneck: Bottleneck, job: Job) -> str:
+def _named(bottleneck: Bottleneck, job: Job, advice: list[Advice]) -> str:
     if bottleneck.kind not in _BOTTLENECKS:
         return ""
     shares = zip(map(str, Cause), job.view.paths.whole_steps.shares(), strict=True)
@@ -125,11 +123,13 @@ def _named(bottleneck: Bottleneck, job: Job) -> str:
         if share >= _CLOSE_SECOND and kind != bottleneck.kind and kind in _BOTTLENECKS
     )
     name, second = _BOTTLENECKS[bottleneck.kind], next(others, "")
+    if bottleneck.kind == "compute" and any(given.code == "memory-bound-decode" for given in advice):
+        name = "the device's kernels"  # "Compute" would contradict that advice.
     return f"The bottleneck is {name}, with {bottleneck.share:.0%} of the critical path{second}."
 
 
 def _late(straggler: Straggler, job: Job) -> str:
-    where = "".join(f",{_at(cause.line)}" for cause in straggler.causes[:1] if cause.line)
+    where = "".join(f",{at_line(cause.line)}" for cause in straggler.causes[:1] if cause.line)
     when = (
         " a step"
         if straggler.steps > 1
@@ -145,7 +145,7 @@ def _late(straggler: Straggler, job: Job) -> str:
 
 
 def _about(advice: Advice, found: Found, job: Job) -> str:
-    where = f"{f' in {found.culprit}' * bool(found.culprit)}{_at(advice.line)}"
+    where = f"{f' in {found.culprit}' * bool(found.culprit)}{at_line(advice.line)}"
     lead = f"{advice.code}{',' * bool(where)}{where}."
     if not advice.ceiling_ns:
         return f"{lead} {advice.message}"
@@ -168,7 +168,7 @@ def _unexplained(job: Job, bottleneck: Bottleneck) -> str | None:
     if _is_too_short(job):
         return None
     if bottleneck.kind != "host":
-        where = f"{f' in {bottleneck.op}' * bool(bottleneck.op)}{_at(bottleneck.line)}"
+        where = f"{f' in {bottleneck.op}' * bool(bottleneck.op)}{at_line(bottleneck.line)}"
         return f"The job waits for {bottleneck.kind}{f', most of all{where}' * bool(where)}."
     if job.has_device:
         return "The device waits for the host, and no one fix would gain much."
@@ -191,7 +191,7 @@ def _starved(job: Job) -> str:
     if share < _STARVED_WORTH_SAYING or not causes:
         return ""
     cause = next((at for at in causes if at.conditions and 2 * at.time_ns > causes[0].time_ns), causes[0])
-    return f"The device is starved for {share:.0%} of {_whole(job)}, most of all by {cause.name}{_at(cause.line)}."
+    return f"The device is starved for {share:.0%} of {_whole(job)}, most of all by {cause.name}{at_line(cause.line)}."
 
 
 def _heaviest(job: Job) -> str:
@@ -200,6 +200,6 @@ def _heaviest(job: Job) -> str:
     for key in ("line", "module", "op"):
         table = top(job.view, (key,), metric, 1)
         if tells_apart(table) and (row := table.rows[0]).owners[0] not in UNOWNED:
-            where = _at(row.owners[0]) if key == "line" else f" in {row.owners[0]}"
+            where = at_line(row.owners[0]) if key == "line" else f" in {row.owners[0]}"
             return f"To go faster, do less work: {row.share:.0%} of {metric} time is{where}."
     return ""

@@ -34,7 +34,7 @@ def has_controls(before: View, after: View) -> bool:
     windows = [*before.windows, *after.windows]
     software = {window.software for window in windows}
     old, new = (
-        {cost.dtype for window in view.windows for cost in window.measure(CostedOps).costs}
+        {cost.dtype for window in view.windows for cost in window.measure(CostedOps).products}
         for view in (before, after)
     )
     return (

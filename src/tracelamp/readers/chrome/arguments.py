@@ -1,4 +1,4 @@
-"""Gives events the attributes and costs that the dialects read from their arguments."""
+"""Gives events the shapes, attributes and costs that the dialects read from their arguments."""
 
 import json
 from collections.abc import Iterable
@@ -13,8 +13,8 @@ import numpy as np
 from tracelamp.common.memo import memoized
 from tracelamp.model.arrays import Array, Interner
 from tracelamp.readers import encoded
-from tracelamp.readers.chrome.events import FIELD_OF_KEY, NO_ARGS, Args
-from tracelamp.readers.dialects import ARGUMENT_READERS
+from tracelamp.readers.chrome.events import DECODE_ERRORS, FIELD_OF_KEY, NO_ARGS, Args
+from tracelamp.readers.dialects import ARGUMENT_READERS, aten
 from tracelamp.readers.dialects.base import Arguments
 
 _SEPARATOR = b"\x1f"  # Never inside valid JSON.
@@ -39,6 +39,23 @@ def columns(
             read = (_read(readers, names[at], joined) for at, joined in written)
             found[column][rows] = texts.numbers(read)[which]
     return found
+
+
+def inputs(args: list[Args], texts: Interner[str]) -> Array:
+    """The column `shape`, beside `args`."""
+    written: Interner[bytes] = Interner()
+    numbers = written.numbers(map(_SEPARATOR.join, map(attrgetter("dims", "old_dims", "types"), args)))
+    column: Array = texts.numbers(map(_inputs, written))[numbers]
+    return column
+
+
+@memoized
+def _inputs(joined: bytes) -> str:
+    dims, old_dims, types = joined.split(_SEPARATOR)
+    shape, dtype = b"".join((dims or old_dims).split()).replace(b",", b", ").decode(errors="replace"), ""
+    with suppress(*DECODE_ERRORS):
+        dtype = aten.operator_dtype(msgspec.json.decode(types, type=list))
+    return encoded.inputs("" if shape in ("[]", "null") else shape, dtype)
 
 
 @memoized

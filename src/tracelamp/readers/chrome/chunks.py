@@ -10,7 +10,6 @@ from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Raw
 
 from tracelamp.common.memo import memoized
 from tracelamp.model.arrays import NONE, Array, Interner
@@ -145,9 +144,8 @@ def _to_columns(events: list[Event], event_types: list[_EventType], event_type: 
         "begin_order": _integers([known.external_id or known.python_id for known in args]).astype(np.int32),
     }
     texts: Interner[str] = Interner()
-    shapes = [known.dims or known.old_dims for known in args]
-    if any(shapes):
-        spans["shape"] = _shapes(shapes, texts)
+    if any(known.dims or known.old_dims for known in args):
+        spans["shape"] = arguments.inputs(args, texts)
     spans |= arguments.columns(categories, names, spans["event_type"], args, texts)
     if any(map(attrgetter("call_stack"), args)):
         spans["call_stack"] = texts.numbers(known.call_stack for known in args)
@@ -197,11 +195,3 @@ def _flow_number(flow: Id) -> int:
             int(flow) if flow.isascii() and flow.isdigit() and len(flow) < 20 else zlib.crc32(flow.encode())
         )
     return flow
-
-
-def _shapes(shapes: list[Raw], texts: Interner[str]) -> Array:
-    written: Interner[bytes] = Interner()
-    numbers = written.numbers(map(bytes, shapes))
-    tidied = (b"".join(shape.split()).replace(b",", b", ").decode(errors="replace") for shape in written)
-    column: Array = texts.numbers("" if shape in ("[]", "null") else shape for shape in tidied)[numbers]
-    return column

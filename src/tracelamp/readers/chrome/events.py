@@ -20,6 +20,7 @@ class _FormatArgs(msgspec.Struct, gc=False, frozen=True):
     python_id: int = field(default=0, name="Python id")
     dims: Raw = field(default=Raw(), name="Input Dims")
     old_dims: Raw = field(default=Raw(), name="Input dims")
+    types: Raw = field(default=Raw(), name="Input type")
     call_stack: str = field(default="", name="Call stack")
     finished: bool = True
     # A metadata event's.

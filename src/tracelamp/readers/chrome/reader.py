@@ -10,6 +10,7 @@ from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.common.findings import Finding
 from tracelamp.model.arrays import NONE, Array, Interner, group
 from tracelamp.model.trace import MemoryEvents, Process
+from tracelamp.readers import hardware
 from tracelamp.readers.builder import TraceBuilder, not_read
 from tracelamp.readers.chrome import flows, processes, times
 from tracelamp.readers.chrome.document import Document
@@ -138,8 +139,10 @@ def _describe(builder: TraceBuilder, metadata: dict[str, Any], owns_rank: bool) 
     builder.epoch_ns = _count(metadata.get("baseTimeNanoseconds"), 2**62) or 0
     devices = metadata.get("deviceProperties") or metadata.get("computeProperties")
     for at, device in enumerate(devices if isinstance(devices, list) else []):
-        if isinstance(device, dict) and isinstance(device.get("name"), str):
-            builder.device_names[str(device.get("id", at))] = device["name"]
+        if isinstance(device, dict):
+            builder.devices[str(device.get("id", at))] = hardware.described(
+                *map(device.get, kineto.DEVICE_KEYS)
+            )
 
 
 def _count(value: object, below: int = 2**31) -> int | None:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 from tracelamp.common.memo import memoized
-from tracelamp.model.costs import Peak
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.stacks import Frame
 from tracelamp.model.trace import Kind
@@ -14,10 +13,13 @@ from tracelamp.readers.dialects import (
     ascend,
     c10d,
     cuda,
+    inductor,
     intel,
+    kernel_libraries,
     kineto,
     lightning,
     mtia,
+    plain_words,
     pytorch,
     rocm,
     sglang,
@@ -31,16 +33,20 @@ DIALECTS = (
     kineto.DIALECT,
     mtia.DIALECT,
     ascend.DIALECT,
+    inductor.DIALECT,
+    c10d.DIALECT,
     pytorch.DIALECT,
     lightning.DIALECT,
-    c10d.DIALECT,
+    sglang.DIALECT,
+    vllm.DIALECT,
+    kernel_libraries.DIALECT,
     cuda.DIALECT,
     rocm.DIALECT,
     intel.DIALECT,
     xla.DIALECT,
-    sglang.DIALECT,
-    vllm.DIALECT,
+    plain_words.DIALECT,
 )
+DATA_SHEETS = tuple(sheet for known in DIALECTS for sheet in known.data_sheets)
 SERVERS = tuple(known for known in DIALECTS if known.step_label is not no_answer)
 # By the builder's column that they fill.
 ARGUMENT_READERS: dict[str, list[Arguments[Any]]] = {
@@ -49,6 +55,7 @@ ARGUMENT_READERS: dict[str, list[Arguments[Any]]] = {
 }
 
 _LONGEST_SEARCHED = 300
+_PARAMETERS = re.compile(r"(?<=[\w>])\((?!anonymous)")
 _Answer = TypeVar("_Answer")
 
 
@@ -73,6 +80,26 @@ def meaning_of(name: str) -> int:
     return found & ~int(Meaning.FP32_MATMUL) if found & int(Meaning.TF32_MATMUL) else found
 
 
+@functools.cache
+def _category_patterns(of_kernels: bool) -> list[tuple[str, re.Pattern[str]]]:
+    spellings = [
+        pair
+        for known in DIALECTS
+        for pair in (known.kernel_categories if of_kernels else known.op_categories).items()
+    ]
+    return [(category, re.compile(pattern)) for category, pattern in spellings]
+
+
+@memoized
+def category_of(name: str, is_kernel: bool) -> str:
+    """Empty where the name says nothing. A kernel's patterns never apply to the host, where users choose the names."""
+    # A kernel's parameters say little about it: an elementwise kernel may take a matmul's.
+    searched = _PARAMETERS.split(name[:_LONGEST_SEARCHED], 1)[0] if is_kernel else name[:_LONGEST_SEARCHED]
+    return next(
+        (category for category, pattern in _category_patterns(is_kernel) if pattern.search(searched)), ""
+    )
+
+
 @memoized
 def kind_of(event: ChromeEvent) -> Kind | Bookkeeping | None:
     return _first(known.kind(event) for known in DIALECTS)
@@ -81,7 +108,7 @@ def kind_of(event: ChromeEvent) -> Kind | Bookkeeping | None:
 @memoized
 def frame_of(name: str) -> Frame | None:
     frame = _first(known.frame(name) for known in DIALECTS)
-    return frame and frame._replace(meaning=meaning_of(name))
+    return frame and frame._replace(meaning=meaning_of(name), category=category_of(name, frame.is_kernel))
 
 
 @memoized
@@ -91,12 +118,6 @@ def step_number(name: str) -> int | None:
 
 def captured_batch_size(name: str) -> int | None:
     return _first(known.captured_batch_size(name) for known in DIALECTS)
-
-
-@memoized
-def peak_of(device: str) -> Peak | None:
-    peaks = (pair for known in DIALECTS for pair in known.peaks.items())
-    return _first(peak for pattern, peak in peaks if re.search(pattern, device, re.IGNORECASE))
 
 
 def repeats(file_name: str, names_in_folder: Collection[str]) -> bool:

@@ -23,7 +23,17 @@ DIALECT = Dialect(
         Meaning.SYNC: r"^(AscendCL@)?aclrtSynchronize",
         Meaning.DEVICE_SYNC: r"aclrtSynchronizeDevice",
         Meaning.EVENT_SYNC: r"aclrtSynchronizeEvent",
-        Meaning.COLLECTIVE: r"^(void )?hcom_",
+        Meaning.LAYOUT: r"TransData",
+    },
+    op_categories={
+        "convolution": r"^(aclnnConvolution|Conv[23]D(Backprop\w+)?$)",
+        "matmul": r"^aclnn(Addmm|B?[Mm]m|Matmul)$",
+    },
+    kernel_categories={
+        "communication": r"^(void )?hcom_",
+        "matmul": r"^aclnn\w+_(Batch)?MatMul\w*$",
+        "reduction": r"^aclnn\w+_(Reduce|ArgMax|(Log)?Softmax|NLLLoss)[^_]*$",
+        "elementwise": r"^aclnn\w+Ai(Core|Cpu)_|TransData|_MemSet$|^(Cast|Mul|Add|ZerosLike|OnesLike|Fill)\d*$",
     },
     kind=_kind,
 )

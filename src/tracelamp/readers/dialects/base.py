@@ -7,7 +7,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tracelamp.common.stages import Label
 from tracelamp.model.attributes import Facts
-from tracelamp.model.costs import Cost, Peak
+from tracelamp.model.categories import Category
+from tracelamp.model.costs import Cost
+from tracelamp.model.devices import Peak
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.stacks import Frame
 from tracelamp.model.trace import Kind
@@ -39,6 +41,17 @@ class Arguments(Generic[_Result]):
     read: Callable[[str, dict[str, Any]], _Result]  # From its name, and those of the keys that it has.
 
 
+class DataSheet(NamedTuple):
+    """Of one device as a framework sees it, which may be half of a card."""
+
+    model: str
+    pattern: str  # A regular expression for the name that a driver gives it.
+    architecture: str
+    processors: int
+    memory_gib: int
+    peak: Peak
+
+
 def no_answer(*_: object) -> None:
     return None
 
@@ -47,6 +60,9 @@ def no_answer(*_: object) -> None:
 class Dialect:
     # A regular expression for each meaning, searched for in a span's name.
     meanings: Mapping[Meaning, str] = field(default_factory=dict)
+    # Likewise for each category. The first that matches wins.
+    op_categories: Mapping[Category, str] = field(default_factory=dict)
+    kernel_categories: Mapping[Category, str] = field(default_factory=dict)
     kind: Callable[[ChromeEvent], Kind | Bookkeeping | None] = no_answer
     # For an operator or annotation that starts a phase, wraps another or is a kernel.
     frame: Callable[[str], Frame | None] = no_answer
@@ -57,8 +73,7 @@ class Dialect:
     step_label: Callable[[str], Label | None] = no_answer
     # From the name of the annotation around a graph's capture.
     captured_batch_size: Callable[[str], int | None] = no_answer
-    # By a regular expression for the device's name. The first that matches wins.
-    peaks: Mapping[str, Peak] = field(default_factory=dict)
+    data_sheets: tuple[DataSheet, ...] = ()
     # From a file's name and those of its folder: whether it only repeats what the others hold.
     repeats: Callable[[str, Collection[str]], bool | None] = no_answer
     # From a file's name: whether it is of a server's front end, which runs no model.

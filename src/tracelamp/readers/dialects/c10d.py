@@ -7,7 +7,6 @@ from typing import Any
 
 from tracelamp.common.memo import memoized
 from tracelamp.model.attributes import Facts
-from tracelamp.model.meanings import Meaning
 from tracelamp.readers.dialects.base import Arguments, Dialect
 
 _ANNOTATION = re.compile(r"(?:[nrxh]ccl|gloo|ucc|mpi):(\w+)")
@@ -15,11 +14,12 @@ _PEER = re.compile(r":(?:send|recv) \d+(?:->|<-)(\d{1,9})$")
 _DESCRIBING = re.compile(rf"{_ANNOTATION.pattern}|record_param_comms|(void )?[nr]ccl(Dev)?Kernel")
 # By the first of these that an operation's name holds, less its underscores and case.
 _OPERATIONS = {
-    "allreduce": "all_reduce", "psum": "all_reduce", "devicereduce": "all_reduce", "reducescatter": "reduce_scatter",
-    "allgather": "all_gather", "alltoall": "all_to_all", "sendrecv": "all_to_all", "barrier": "barrier",
-    "broadcast": "broadcast", "permute": "permute", "send": "send", "recv": "recv", "coalesced": "coalesced",
-    "gather": "gather", "scatter": "scatter", "reduce": "reduce",
+    "allreduce": "all_reduce", "quickreduce": "all_reduce", "psum": "all_reduce", "devicereduce": "all_reduce",
+    "reducescatter": "reduce_scatter", "allgather": "all_gather", "alltoall": "all_to_all", "sendrecv": "send_recv",
+    "barrier": "barrier", "broadcast": "broadcast", "permute": "permute", "send": "send", "recv": "recv",
+    "coalesced": "coalesced", "gather": "gather", "scatter": "scatter", "reduce": "reduce",
 }  # fmt: skip
+_EXPERT_EXCHANGE = re.compile(r"(::|_|Ep)(?i:dispatch|combine)")
 _BITS = re.compile(r"half|bfloat|short|float8|byte|char|bool|double|long")
 _ELEMENT_BYTES = {
     "half": 2,
@@ -40,7 +40,9 @@ _KEYS = (
 
 @memoized
 def operation(name: str) -> str:
-    plain = re.sub(r"[_-]", "", name[:100].partition("(")[0].lower())
+    plain = re.sub(r"[_-]", "", name[:150].replace("(anonymous namespace)", "").partition("(")[0].lower())
+    if _EXPERT_EXCHANGE.search(name[:150]):
+        return "dispatch" if "dispatch" in plain else "combine"
     return next((op for spelled, op in _OPERATIONS.items() if spelled in plain), "")
 
 
@@ -66,6 +68,11 @@ def _facts(name: str, arguments: dict[str, Any]) -> Facts:
     return {key: value for key, value in facts.items() if value} | numbered | _peer(name, peers, ranks)
 
 
+def group_name(group: str) -> str:
+    """From the attribute `group`."""
+    return group.rpartition("/")[0] or group
+
+
 def _peer(name: str, stated: list[Any], ranks: Any) -> dict[str, int]:
     """The other end of a send or receive. torch counts it within the group, whose ranks it lists if they are few."""
     in_name = _PEER.search(name)
@@ -81,6 +88,12 @@ def _count(value: Any, missing: int = 0) -> int:
 
 
 DIALECT = Dialect(
-    meanings={Meaning.COLLECTIVE: r"^gloo:"},
+    op_categories={"communication": r"^gloo:"},
+    # Symmetric memory's kernels, and anyone's custom or fused collective. Only a kernel's own name counts, and not its
+    # template's arguments: a norm may reduce across a warp with something called AllReduce.
+    kernel_categories={
+        "communication": r"^[^<]*(?i:all_?reduce|all_?gather|reduce_?scatter|all_?(to|2)_?all)"
+        r"|multimem_|symmetric_memory::|^(void )?(put|wait)_signal_kernel"
+    },
     attributes=(Arguments(lambda _, name: bool(_DESCRIBING.match(name)), _KEYS, _facts),),
 )

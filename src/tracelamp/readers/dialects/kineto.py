@@ -12,6 +12,7 @@ LAUNCH_FLOWS = frozenset({"async_npu", "cpu_to_cuda"})
 MEMORY_EVENT = "[memory]"
 HOST_DEVICE_TYPES = (0, 2, 5)  # c10's CPU, MKLDNN and IDEEP.
 DEVICE_LABELS = ("GPU", "NPU", "XPU")
+DEVICE_KEYS = ("name", "numSms", "totalGlobalMem", "computeMajor", "computeMinor")
 LOG_KEYS = ("ERROR", "WARNING", "INFO")
 CAP_REACHED = re.compile(r"Exceeded max\w* .*(buffer|events)|stopped early\? = [1-9]", re.IGNORECASE)
 
@@ -59,7 +60,13 @@ def _kind(event: ChromeEvent) -> Kind | Bookkeeping | None:
 
 
 DIALECT = Dialect(
-    meanings={Meaning.PAGEABLE: r"^Memcpy.*Pageable", Meaning.TO_HOST: r"^Memcpy.*DtoH"},
+    meanings={
+        Meaning.PAGEABLE: r"^Memcpy.*Pageable",
+        Meaning.PINNED: r"^Memcpy.*Pinned",
+        Meaning.TO_HOST: r"^Memcpy.*DtoH",
+        Meaning.TO_DEVICE: r"^Memcpy.*HtoD",
+        Meaning.TO_PEER: r"^Memcpy.*PtoP",
+    },
     kind=_kind,
     attributes=(
         Arguments(

@@ -6,7 +6,7 @@ from tracelamp.common.memo import memoized
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.stacks import Frame
 from tracelamp.model.trace import Kind
-from tracelamp.readers.dialects import aten_costs
+from tracelamp.readers.dialects import aten, costs
 from tracelamp.readers.dialects.base import ChromeEvent, Dialect
 
 MODULE_FRAME = "nn.Module: "
@@ -90,9 +90,24 @@ DIALECT = Dialect(
         Meaning.FUSED_UPDATE: r"^aten::_(foreach|fused)_|multi_tensor_apply|^Torch-Compiled Region",
         Meaning.BUILT_IN: r"^aten::",
         Meaning.MATRIX_PRODUCT: r"^aten::(add)?mm$",
+        Meaning.BATCHED_PRODUCT: r"^aten::b(add)?b?mm$",
+        Meaning.SOFTMAX: r"^aten::_(safe_|masked_)?softmax(_backward_data)?$|scaled_\w*softmax_warp",
+        Meaning.UNFUSED_ATTENTION: r"^aten::_scaled_dot_product_attention_math$",
+        Meaning.SIXTEEN_BIT: r"(multi_tensor_apply|CatArray).*(BFloat16|Half|OpaqueType<2)",
+    },
+    op_categories={category: aten.pattern(names) for category, names in aten.BY_CATEGORY.items()},
+    kernel_categories={
+        "norm": r"at::native::.*((layer|batch|group)_norm|(Layer|Group)Norm|RowwiseMoments|GammaBeta|FusedParams)",
+        "optimizer": r"at::native::.*Fused(Adam|Sgd|Adagrad)",
+        "embedding": r"at::native::.*([eE]mbedding|compute_grad_weight|sum_and_scatter|krn_partial)",
+        "convolution": r"at::native::.*(conv_depthwise|im2col|col2im|vol2col)",
+        "elementwise": r"elementwise_kernel|elementwise_grid_stride|CatArray|fused_dropout|multi_tensor_apply(?!.*LpNorm)"
+        r"|at::native::.*(index|gather|upsample|_pad|triu_tril|roll_|chunk_cat|split_with_sizes)",
+        "reduction": r"at::native::.*(reduce_kernel|[pP]ool|scan|[sS]ort|[tT]op[kK]|loss)"
+        r"|cunn_SoftMax|softmax_warp|(?i:lpnorm)",
     },
     kind=_kind,
     frame=_frame,
-    costs=(aten_costs.ARGUMENTS,),
+    costs=costs.ARGUMENTS,
     step_number=_step_number,
 )

@@ -42,4 +42,8 @@ def _repeats(file_name: str, others: Collection[str]) -> bool:
     return merged is not None and any(f"{merged[1]}-TP-" in name for name in others if name != file_name)
 
 
-DIALECT = Dialect(step_label=_step_label, repeats=_repeats)
+DIALECT = Dialect(
+    kernel_categories={"attention": r"store_kvcache|set_(mla_)?kv_buffer|create_\w+_kv_indices"},
+    step_label=_step_label,
+    repeats=_repeats,
+)

@@ -1,10 +1,9 @@
-"""vLLM: the annotations around its steps and graph captures, and its own all-reduce."""
+"""vLLM: the annotations around its steps and graph captures, and its own kernels."""
 
 import re
 
 from tracelamp.common.memo import memoized
 from tracelamp.common.stages import DECODE, IDLE, MIXED, PREFILL, Label
-from tracelamp.model.meanings import Meaning
 from tracelamp.readers.dialects.base import Dialect
 
 _N = r"(\d{1,15})"
@@ -36,7 +35,11 @@ def _captured_batch_size(name: str) -> int | None:
 
 
 DIALECT = Dialect(
-    meanings={Meaning.COLLECTIVE: r"cross_device_reduce"},
+    kernel_categories={
+        "communication": r"cross_device_reduce",
+        "attention": r"reshape_and_cache|concat_and_cache|^reduce_segments|merge_attn_states",
+        "matmul": r"wvSplitK|LLGemm",
+    },
     step_label=_step_label,
     captured_batch_size=_captured_batch_size,
     is_front_end=lambda file_name: ".async_llm." in file_name,

@@ -5,11 +5,13 @@ from collections.abc import Collection
 from math import prod
 
 from tracelamp.model.attributes import Facts
+from tracelamp.model.categories import PRODUCTS
 from tracelamp.model.costs import Cost
+from tracelamp.model.devices import Peak
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.trace import Kind
 from tracelamp.readers.dialects import rocm
-from tracelamp.readers.dialects.base import Dialect
+from tracelamp.readers.dialects.base import DataSheet, Dialect
 
 BOOKKEEPING = ("ThreadpoolListener::", "end: ", "MemoryAllocation", "MemoryDeallocation")
 JIT_CALL = re.compile(r"PjitFunction\((.*)\)", re.DOTALL)
@@ -29,6 +31,24 @@ _COPY, _FILL = (
 )
 _DETAIL = re.compile(r"\b(\w+):(\d{1,18}(?:\.\d+|(?:,\d{1,18})+)?)")
 _MOST_THREADS_A_BLOCK = 2048
+_LONGEST_TEXT = 2000
+_RESULT = re.compile(r" = \(*(\w+)(\[[\d,]*\])")
+_COPY_DONE = re.compile(r" = (\S+) copy-done\(.*%([\w.-]+)\)")
+_TYPE_NAMES = {"bf": "bfloat", "f": "float", "s": "int", "u": "uint", "c": "complex"}
+# By their numbers in a stored program.
+ELEMENT_TYPES = {
+    1: "pred", 2: "s8", 3: "s16", 4: "s32", 5: "s64", 6: "u8", 7: "u16", 8: "u32", 9: "u64", 10: "f16", 11: "f32",
+    12: "f64", 15: "c64", 16: "bf16", 18: "c128", 19: "f8", 20: "f8", 23: "f8", 24: "f8", 25: "f8",
+}  # fmt: skip
+# From Google Cloud's pages for each. A TPU's own trace states its peak, so these serve only files that do not.
+_DATA_SHEETS = (
+    DataSheet("TPU v4", r"TPU v4$", "", 0, 0, Peak(275, 275, 275, 275, 1200, 275)),
+    DataSheet("TPU v5e", r"TPU v5(e| Lite)", "", 0, 0, Peak(197, 197, 197, 197, 819, 393)),
+    DataSheet("TPU v5p", r"TPU v5p?$", "", 0, 0, Peak(459, 459, 459, 459, 2765, 918)),
+    DataSheet("TPU v6e", r"TPU v6(e| Lite)", "", 0, 0, Peak(918, 918, 918, 918, 1640, 1836)),
+    # Each of a chip's two cores is a device.
+    DataSheet("TPU7x", r"TPU ?v?7x", "", 0, 0, Peak(1153, 1153, 1153, 2307, 3690)),
+)
 _NUMBERS = {"regs": "registers", "occ_pct": "occupancy", "size": "bytes", "num_bytes": "bytes"}
 
 
@@ -53,14 +73,53 @@ def collective_series(instruction: str) -> str:
     return instruction.replace("-done", "")
 
 
-def cost(op: str, category: str, flops: object, moved: object) -> Cost | None:
-    """None for an instruction that multiplies no matrices. On a TPU a matmul is filed as a convolution."""
-    if not (
-        isinstance(flops, int | float) and flops > 0 and re.search("convolution|dot|matmul|custom", category)
+def category(op: str, stated: str, flops: object) -> str:
+    """From the `hlo_category` of a TPU's instruction. There a matmul is filed as a convolution."""
+    if (
+        isinstance(flops, int | float)
+        and flops > 0
+        and re.search("convolution|dot|matmul|custom|output fusion", stated)
     ):
-        return None
-    family = "attention" if "attention" in op else "convolution" if "conv" in op else "matmul"
-    return Cost(op, family, "", "", float(flops), float(moved if isinstance(moved, int | float) else 0))
+        return "attention" if "attention" in op else "convolution" if "conv" in op else "matmul"
+    if re.search("reduce|sort|select-and-scatter|input fusion", stated):
+        return "reduction"
+    return (
+        "elementwise"
+        if re.search("fusion|elementwise|formatting|broadcast|slice|pad|concat|gather|scatter", stated)
+        else ""
+    )
+
+
+def cost(op: str, family: str, written: str, flops: object, moved: object) -> Cost | None:
+    """From XLA's own count. `written` is the instruction's text, which only a TPU's trace has."""
+    flops, moved = (float(at) if isinstance(at, int | float) and at > 0 else 0.0 for at in (flops, moved))
+    result = _RESULT.search(written[:_LONGEST_TEXT])
+    # A TPU multiplies in 16 bits, whatever the type of the result.
+    dtype = "" if family in PRODUCTS else result_dtype(written)
+    return (
+        Cost(op, family, result[2] if result else "", dtype, flops, moved)
+        if family and flops + moved
+        else None
+    )
+
+
+def result_dtype(written: str) -> str:
+    result = _RESULT.search(written[:_LONGEST_TEXT])
+    return dtype(result[1]) if result else ""
+
+
+def dtype(name: str) -> str:
+    match = re.match(r"(bf|f|s|u|c)(\d+)", name)
+    return f"{_TYPE_NAMES[match[1]]}{match[2]}" if match else "bool" if name == "pred" else ""
+
+
+def offload_facts(written: str, moved: object) -> Facts:
+    """For the instruction that waits for a copy between a TPU and its host. Memory space 5 is the host's."""
+    done = _COPY_DONE.search(written[:_LONGEST_TEXT])
+    if not done or "S(5)" not in done[0]:
+        return {}
+    size = {"bytes": moved} if isinstance(moved, int) and 0 < moved < 2**56 else {}
+    return {"direction": "to_host" if "S(5)" in done[1] else "to_device", "started_by": done[2], **size}
 
 
 def launch_facts(details: str) -> Facts:
@@ -89,12 +148,29 @@ def _repeats(file_name: str, others: Collection[str]) -> bool:
 
 DIALECT = Dialect(
     meanings={
-        Meaning.COLLECTIVE: r"^((ragged-)?all[-_](reduce|gather|to[-_]all)"
-        r"|reduce[-_]scatter|collective[-_](permute|broadcast)|psum|ppermute)",
         Meaning.ASYNC_START: r"-start",
         Meaning.TRANSFER: r"^(copy|send|recv)-(start|done)|^(in|out)feed",
         Meaning.COMPILE: "|".join(f"^{name}" for name in COMPILES),
         Meaning.JIT_CALL: r"^PjitFunction",
+        Meaning.TO_HOST: r"^MemcpyD2H|^CopyDeviceToHost",
+        Meaning.TO_DEVICE: r"^MemcpyH2D|^CopyHostToDevice",
+        Meaning.TO_PEER: r"^MemcpyP2P",
+        Meaning.LAYOUT: r"^(input|loop|wrapped)_transpose(_fusion)?[._\d]*(kd)?$",
     },
+    op_categories={
+        "matmul": r"^(dot_general|(Batch)?MatMul(V\d)?|aten__(add|b)?mm)$",
+        "convolution": r"^(conv_general_dilated|Conv[23]D\w*|aten__convolution\w*)$",
+    },
+    kernel_categories={
+        "communication": r"^((ragged-)?all[-_](reduce|gather|to[-_]all)"
+        r"|reduce[-_]scatter|collective[-_](permute|broadcast)|psum|ppermute)",
+        "matmul": r"^(gemm_fusion|triton_gemm|(wrapped_|ragged[-_])?dot([-_.]|$)|ynn_fusion)",
+        "convolution": r"^(wrapped_)?conv(olution)?([_.]|$)",
+        "reduction": r"^(wrapped_)?(reduce|sort|select[-_]and[-_]scatter)|reduce\w*_fusion|^triton_softmax",
+        "elementwise": r"^(loop|input|wrapped)_|(^|_)fusion([._]\d+)*(\.kd)?$|EigenMetaKernel"
+        r"|^(copy|reshape|broadcast|convert|transpose|pad|iota|slice|concatenate|add|multiply|gather|scatter"
+        r"|dynamic[-_](update[-_])?slice)([._]\d+)*$",
+    },
+    data_sheets=_DATA_SHEETS,
     repeats=_repeats,
 )

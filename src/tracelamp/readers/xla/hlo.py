@@ -40,6 +40,7 @@ class _Instruction:
     opcode: str
     elements: int
     origin: Origin
+    element_type: int
     operands: list["_Instruction"] = field(default_factory=list)
     users: list["_Instruction"] = field(default_factory=list)
     inside: list["_Instruction"] = field(default_factory=list)  # The instructions of what it calls.
@@ -58,7 +59,10 @@ class Program:
             by_id = {}
             for stored in computation.instructions:
                 made = _Instruction(
-                    text(stored.opcode), _elements(stored.shape), self._origin(stored.metadata)
+                    text(stored.opcode),
+                    _elements(stored.shape),
+                    self._origin(stored.metadata),
+                    (stored.shape.parts or [stored.shape])[0].element_type,
                 )
                 by_id[stored.id] = self._named[text(stored.name)] = made
                 calls += [(made, called) for called in stored.called]
@@ -81,6 +85,10 @@ class Program:
 
     def is_container(self, name: str) -> bool:
         return self._named[name].opcode in CONTAINERS
+
+    def element_type(self, name: str) -> int:
+        """Of its result."""
+        return self._named[name].element_type
 
     def contents(self, name: str) -> list[Origin]:
         """The distinct operations inside a fusion, the costliest first."""

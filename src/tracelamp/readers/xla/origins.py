@@ -7,6 +7,7 @@ from tracelamp.common import roles
 from tracelamp.model.arrays import NONE
 from tracelamp.model.owners import NO_LINE
 from tracelamp.model.stacks import BACKWARD, INFERRED, Frame, StackBuilder
+from tracelamp.readers import dialects
 from tracelamp.readers.dialects import xla
 from tracelamp.readers.xla.hlo import Origin, Place
 
@@ -33,8 +34,8 @@ class Origins:
     working_folder: str = ""
     _frames: dict[Place, Frame] = field(default_factory=dict)
 
-    def stack(self, program: str, origin: Origin, nameless: str) -> int:
-        """`nameless` is the operation to show where the origin has none."""
+    def stack(self, program: str, origin: Origin, nameless: str, category: str) -> int:
+        """`nameless` is the operation to show where the origin has none. `category` is the one that XLA states."""
         stacks, row = self.stacks, NONE
         if program:
             row = stacks.push(row, Frame("program", program_name(program)))
@@ -49,9 +50,11 @@ class Origins:
         if origin.inferred:
             row = stacks.push(row, INFERRED)
         if not op:
-            return stacks.push(row, Frame("unowned", nameless))
+            return stacks.push(row, Frame("unowned", nameless, category=category))
         phase = "" if is_backward else xla.phase(origin.op_name, [place.path for place in origin.stack])
-        return stacks.push(row, Frame("op", op, role=phase))
+        return stacks.push(
+            row, Frame("op", op, role=phase, category=category or dialects.category_of(op, False))
+        )
 
     def line(self, origin: Origin) -> str:
         frames = [self._frame(place) for place in origin.stack]

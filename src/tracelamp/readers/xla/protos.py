@@ -19,7 +19,7 @@ hlo = messages(
     Computation="2 instructions:Instruction*, 5 id:int64, 6 root:int64",
     Instruction="1 name:bytes, 2 opcode:bytes, 3 shape:Shape, 7 metadata:Metadata, 35 id:int64, "
     "36 operands:int64**, 38 called:int64**",
-    Shape="3 dimensions:int64**, 4 parts:Shape*",
+    Shape="2 element_type:int32, 3 dimensions:int64**, 4 parts:Shape*",
     Metadata="1 op_type:bytes, 2 op_name:bytes, 3 file:bytes, 4 line:int32, 15 frame:int32",
     FrameIndex="1 files:bytes*, 2 functions:bytes*, 3 locations:Location*, 4 frames:Frame*",
     Location="1 file:int32, 2 function:int32, 3 line:int32",

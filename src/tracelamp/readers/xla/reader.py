@@ -8,8 +8,9 @@ import numpy as np
 from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.model.arrays import Array
-from tracelamp.model.costs import Peak
+from tracelamp.model.devices import Device, Peak
 from tracelamp.model.trace import Kind, Process, Step, Track
+from tracelamp.readers import hardware
 from tracelamp.readers.builder import COLUMNS, TraceBuilder
 from tracelamp.readers.streams import Stream
 from tracelamp.readers.xla import host, planes, runs, thunks
@@ -31,11 +32,7 @@ def to_builder(space: Space, source: str, file_name: str, working_folder: str = 
     on_host = host.Host()
     for plane in space.planes:
         if thunks.is_device(plane):
-            model = plane.stats.get("device_type_string") or plane.stats.get("gpu_device_name")
-            builder.device_names |= (
-                {plane.name.removeprefix("/device:"): model} if isinstance(model, str) else {}
-            )
-            builder.stated_peak = builder.stated_peak or _peak(plane)
+            builder.devices[plane.name.removeprefix("/device:")] = _device(plane)
         elif plane.name.startswith(("/host:", "Host")):
             host.read(plane, np.flatnonzero(~thunks.cpu_thunks(space, plane)), builder, on_host)
         if isinstance(began := plane.stats.get("profile_start_time"), int) and 0 < began < 2**62:
@@ -66,6 +63,12 @@ def to_builder(space: Space, source: str, file_name: str, working_folder: str = 
         said = [text[:200] for text in space.complaints if bool(_DROPPED.search(text)) == wanted]
         builder.findings += [Finding(code, 1, some_of(said, "; "))] if said else []
     return builder
+
+
+def _device(plane: Plane) -> Device:
+    model = plane.stats.get("device_type_string") or plane.stats.get("gpu_device_name")
+    sizes = map(plane.stats.get, ("core_count", "memory_size", "compute_cap_major", "compute_cap_minor"))
+    return hardware.described(model, *sizes)._replace(peak=_peak(plane))
 
 
 def _peak(plane: Plane) -> Peak | None:

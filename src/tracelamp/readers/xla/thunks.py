@@ -34,6 +34,8 @@ class _Thunk(NamedTuple):
     stack: int
     program: int
     cost: int = NONE
+    shape: int = NONE
+    attributes: int = NONE
 
 
 @dataclass
@@ -110,7 +112,7 @@ class _Reader:
             }
             ids = {} if program_id == ABSENT else {"program_id": program_id}
             thunks.append(self._thunk(plane.kinds[kind], {**plane.kinds[kind].stats, **stats, **ids}))
-        name, kind, stack, program, cost = np.array(thunks, np.int32)[distinct].T
+        name, kind, stack, program, cost, shape, offloads = np.array(thunks, np.int32)[distinct].T
 
         line, ordinal = plane.columns["line"][rows], np.maximum(plane.stat("device_ordinal")[rows], 0)
         track, samples = group(line, np.minimum(ordinal, 2**20))
@@ -130,7 +132,8 @@ class _Reader:
             "name": name,
             "stack": stack,
             "cost": cost,
-            "attributes": self._attributes(plane, rows),
+            "shape": shape,
+            "attributes": np.maximum(self._attributes(plane, rows), offloads),
             "correlation": np.where(correlation == ABSENT, NONE, correlation),
             "program": program,
             "run_id": plane.stat("run_id")[rows],
@@ -165,17 +168,26 @@ class _Reader:
             origin = Origin(origin.op_name or stated.op_name, stated.stack)
         if instruction:
             self._without_lines[module] = self._without_lines.get(module, True) and not origin.stack
-        stack = self._stack(module, known, origin) if instruction or origin.op_name else NONE
+        op, flops, moved = (
+            origins.split(origin.op_name)[1] or name,
+            stats.get("flops"),
+            stats.get("bytes_accessed"),
+        )
+        category = xla.category(origin.op_name.rpartition("/")[2], str(stats.get("hlo_category", "")), flops)
+        stack = self._stack(module, known, origin, category) if instruction or origin.op_name else NONE
         if known:
             self._list_contents(name, module, known.contents(instruction))
 
-        op, category = origins.split(origin.op_name)[1] or name, str(stats.get("hlo_category", ""))
-        key = encoded.encode(xla.cost(op, category, stats.get("flops"), stats.get("bytes_accessed")))
-        number, cost = (
-            self.programs[module] if instruction else NONE,
-            self._builder.names[key] if key else NONE,
+        stored_type = xla.ELEMENT_TYPES.get(known.element_type(instruction), "") if known else ""
+        texts = (
+            encoded.encode(xla.cost(op, category, event.name, flops, moved)),
+            encoded.inputs("", xla.dtype(stored_type) or xla.result_dtype(event.name)),
+            encoded.encode(xla.offload_facts(event.name, moved)),
         )
-        return _Thunk(self._builder.names[name], xla.thunk_kind(name), stack, number, cost)
+        number, names = self.programs[module] if instruction else NONE, self._builder.names
+        return _Thunk(
+            names[name], xla.thunk_kind(name), stack, number, *(names[at] if at else NONE for at in texts)
+        )
 
     def _identify(self, event: EventKind, stats: dict[str, object]) -> tuple[str, str, str]:
         """Its name, its program's key and its instruction. The last two are empty where nothing says."""
@@ -198,11 +210,11 @@ class _Reader:
         guesses = dict.fromkeys([plain, re.sub(r"_(\d+)$", r".\1", plain)])
         return [guess for guess in guesses if guess in (self._program(module) or ())]
 
-    def _stack(self, module: str, program: Program | None, origin: Origin) -> int:
+    def _stack(self, module: str, program: Program | None, origin: Origin, category: str) -> int:
         if program and program.only_copies and self._origins.working_folder:
             return NONE  # In our own windows, the call that ran a bare copy has a line.
         nameless = COMPILER_INSERTED if not program or program.has_metadata else NO_METADATA
-        return self._origins.stack(module, origin, nameless)
+        return self._origins.stack(module, origin, nameless, category)
 
     def _list_contents(self, fusion: str, module: str, parts: list[Origin]) -> None:
         program = origins.program_name(module)

@@ -6,7 +6,8 @@ from typing import Any
 
 from tracelamp.analysis import listing
 from tracelamp.analysis.flame_samples import FlameSamples, flame_samples
-from tracelamp.analysis.report import Report
+from tracelamp.analysis.kernels import launch_sizes
+from tracelamp.analysis.report import MOST_RATES, Report
 from tracelamp.analysis.timeline import StepTimeline, timelines
 from tracelamp.analysis.view import View
 from tracelamp.common.findings import some_of
@@ -14,7 +15,7 @@ from tracelamp.common.text import plural, printable
 from tracelamp.model.arrays import Interner
 from tracelamp.model.stacks import Frame
 from tracelamp.model.work import METRICS, Metric
-from tracelamp.render import wording
+from tracelamp.render import device, wording
 from tracelamp.render.names import box_label, fitted, frame_label, short_kernel
 from tracelamp.render.ranks import why_late
 
@@ -22,7 +23,6 @@ _MOST_NODES = 15_000
 _MOST_ROWS = 200
 _MOST_LINES = 8000
 _MOST_STEPS = 300
-_MOST_RATES = 100
 _MOST_RUNS = 16
 _LONGEST_TEXT = 300
 # Past this much text in all, as with thousands of long kernel names, each further one is cut shorter.
@@ -66,7 +66,8 @@ def page_data(view: View, summary: Report) -> dict[str, Any]:
         (sum(step.left_out for step in steps), "short or deep spans of the timelines"),
         (sum(table.rows_left_out for table in tables), "of the smallest rows of the tables"),
         (lines_left_out, "lines of source, from the files with the least time"),
-        (len(summary.rates) - _MOST_RATES, "of the shortest rows of rates"),
+        (len(summary.roofline) - MOST_RATES, "rows of the roofline, with the least to save"),
+        (len(summary.collectives) - MOST_RATES, "of the shortest rows of collectives"),
         (
             max((len(rank.steps) for rank in summary.ranks), default=0) - _MOST_STEPS,
             "later steps of the step chart",
@@ -75,7 +76,8 @@ def page_data(view: View, summary: Report) -> dict[str, Any]:
         (len(summary.runs) - _MOST_RUNS, "ranks of the whole-run chart"),
     ):
         left_out += [f"{count:,} {what}"] if count > 0 else []
-    notes = wording.thunk_notes(summary)
+    kernels = {row.name for table in tables if table.key == "kernel" for row in table.rows}
+    notes, launches = wording.thunk_notes(summary), launch_sizes(view, kernels)
     data = {
         "metrics": metrics,
         "flame": _flame(tree, metrics, texts),
@@ -91,6 +93,11 @@ def page_data(view: View, summary: Report) -> dict[str, Any]:
                         row.count,
                         row.freed_bytes,
                         texts(notes.get(row.name) if table.key == "kernel" else None),
+                        texts(
+                            device.launch(launches[row.name])
+                            if table.key == "kernel" and row.name in launches
+                            else None
+                        ),
                     ]
                     for row in table.rows
                 ],
@@ -130,7 +137,17 @@ def _summary(view: View, summary: Report) -> dict[str, Any]:
         "stepsRank": slowest.rank if slowest and len(summary.ranks) > 1 else None,
         "runs": [asdict(run) for run in sorted(summary.runs, key=lambda run: -run.longest_ns)[:_MOST_RUNS]],
         "stages": [asdict(row) for row in summary.stages[:_MOST_ROWS]],
-        "rates": [asdict(rate) for rate in summary.rates[:_MOST_RATES]],
+        "categories": [
+            {**asdict(row), "mostly": device.category_cells(row)[-1]} for row in summary.categories
+        ],
+        "rates": [
+            {**asdict(rate), "kernel": _kernel(summary, rate.kernel)}
+            for rate in summary.roofline[:MOST_RATES]
+        ],
+        "collectives": [asdict(rate) for rate in summary.collectives[:MOST_RATES]],
+        "copies": [
+            {**asdict(rate), "direction": device.DIRECTIONS[rate.direction]} for rate in summary.copies
+        ],
         "memory": [asdict(use) for use in summary.memory],
         "ranks": [wording.rank_row(rank) for rank in by_lateness[:_MOST_ROWS]]
         if len(summary.ranks) > 1
@@ -145,6 +162,11 @@ def _summary(view: View, summary: Report) -> dict[str, Any]:
             "heat": together.heat and vars(together.heat),
         },
     }
+
+
+def _kernel(summary: Report, name: str | None) -> str:
+    known = summary.launches.get(name or "")
+    return short_kernel(name or "") + (f": {device.launch(known)}" if known else "")
 
 
 def _flame(tree: FlameSamples, metrics: list[Metric], texts: _Texts) -> dict[str, Any]:

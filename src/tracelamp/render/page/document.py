@@ -5,7 +5,7 @@ from tracelamp.analysis.view import View
 from tracelamp.render.page.data import page_data
 from tracelamp.render.svg import asset
 
-_SCRIPTS = ("common", "summary", "charts", "ranks", "source", "flame", "tables", "timeline", "main")
+_SCRIPTS = ("common", "summary", "device", "charts", "ranks", "source", "flame", "tables", "timeline", "main")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 

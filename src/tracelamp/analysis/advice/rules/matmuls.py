@@ -4,11 +4,12 @@ import numpy as np
 
 from tracelamp.analysis.advice.found import Found, a_step, least_gain
 from tracelamp.analysis.advice.job import Job
+from tracelamp.analysis.advice.kernel_lines import helpful_line
 from tracelamp.analysis.replay.subject import Change, Subject, without
-from tracelamp.common.stages import DECODE
 from tracelamp.common.text import duration
 from tracelamp.measures.costed import CostedOps
-from tracelamp.model.arrays import NONE, Array
+from tracelamp.model.arrays import NONE
+from tracelamp.model.categories import PRODUCTS
 from tracelamp.model.costs import Cost
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.summary import Summary, heaviest
@@ -33,7 +34,7 @@ def fp32_matmul(job: Job) -> Found | None:
 
     has_tf32 = peak is None or peak.tf32 > peak.float32
     return Found(
-        heaviest(kernels, "line"),
+        helpful_line(kernels),
         f"Matmuls and convolutions run in float32 without tensor cores, for {duration(time)}{a_step(job)}.",
         "Run the model under torch.autocast"
         + (', or call torch.set_float32_matmul_precision("high").' if has_tf32 else "."),
@@ -45,7 +46,8 @@ def fp32_matmul(job: Job) -> Found | None:
 def emulated_matmul(job: Job) -> Found | None:
     def is_emulated(window: Summary, cost: Cost) -> bool:
         # With little arithmetic for each byte, the smaller type wins all the same.
-        return cost.dtype in window.process.emulated_types and cost.flops > _BOUND_BY_ARITHMETIC * cost.bytes
+        is_arithmetic = cost.family in PRODUCTS and cost.flops > _BOUND_BY_ARITHMETIC * cost.bytes
+        return is_arithmetic and cost.dtype in window.process.emulated_types
 
     slow = job.costed(is_emulated)
     lost = job.time(slow)
@@ -66,35 +68,4 @@ def emulated_matmul(job: Job) -> Found | None:
         "Use float32 here: turn mixed precision off, and load models with dtype=torch.float32.",
         fix,
         least,
-    )
-
-
-def uncached_decode(job: Job) -> Found | None:
-    """With a cache, a decode step's weights meet one row for each token. Without, one more row in each step."""
-    decoding, needed = [], dict[int, Array]()
-    products = {name for window, _ in job.rows for name in window.names_meaning(Meaning.MATRIX_PRODUCT)}
-    for window, work in job.costed(lambda _, cost: cost.op in products):
-        steps, costs = window.steps, window.measure(CostedOps).costs
-        work = work.take(np.isin(work.step, [at for at, step in enumerate(steps) if step.stage == DECODE]))
-        rows = np.zeros(len(steps), np.int64)
-        np.maximum.at(rows, work.step, np.array([costs[at].rows for at in work.shape.tolist()], np.int64))
-        chosen = np.unique(work.step)
-        sizes = np.array([steps[at].batch_size or 0 for at in chosen.tolist()], np.int64)
-        grew = (np.diff(rows[chosen]) == sizes[1:]) & (np.diff(sizes) == 0) & (sizes[1:] > 0)
-        if grew.sum() >= max(2, len(grew) / 2):
-            decoding.append((window, work))
-            needed[id(window)] = np.ones(len(steps) + 1)
-            needed[id(window)][chosen] = np.minimum(sizes / np.maximum(rows[chosen], 1), 1)
-    if not decoding:
-        return None
-
-    def cached(subject: Subject) -> Change:
-        share = needed.get(id(subject.window))
-        return Change() if share is None else Change(share[subject.host.step], share[subject.device.step])
-
-    return Found(
-        heaviest(decoding, "line"),
-        "Each decode step computes the whole sequence again: its matmuls grow by a row for each token.",
-        "Keep keys and values from step to step, as with use_cache=True in transformers.",
-        cached,
     )

@@ -7,7 +7,8 @@ function switchTheme() {
 
 const sections = [
   verdictSection(), findingsSection(["error", "warning"], "findings", "Findings"), ranksSection(), stepsSection(), gapsSection(), stagesSection(),
-  flameSection(), tablesSection(), timelineSection(), memorySection(), ratesSection(), findingsSection(["info"], "notes", "Notes"),
+  categoriesSection(), ratesSection(), transfersSection(),
+  flameSection(), tablesSection(), timelineSection(), memorySection(), findingsSection(["info"], "notes", "Notes"),
 ].filter(Boolean);
 // Buttons and not links, which would leave the page when it is in a notebook's frame.
 const goTo = (target) => h("button", { onclick: () => (target.scrollIntoView(), target.focus({ preventScroll: true })) }, target.getAttribute("aria-label"));

@@ -51,18 +51,3 @@ function stagesSection() {
     { title: "top ops", kind: "wide", value: topOps, show: (said) => h("span", { title: said }, said) },
   ], data.stages), data.stages));
 }
-
-function ratesSection() {
-  if (!data.rates.length) return null;
-  return section("rates", "Rates", [], sortableTable(filled([
-    { title: "op", kind: "text", value: (row) => row.op, show: (op, row) => lineLink(row.line, op.replace(/^aten::(_scaled_dot_product_)?/, "")) },
-    { title: "shapes", kind: "wide", value: (row) => row.shape || row.line, show: (said) => h("span", { title: said }, said) },
-    { title: "type", kind: "text", value: (row) => row.dtype },
-    { title: "time", value: (row) => row.time_ns, show: duration },
-    { title: "calls", value: (row) => row.count, show: whole },
-    { title: "FLOP/s", value: (row) => row.flops_per_second, show: prefixed("") },
-    shareColumn("of peak", (row) => row.peak_flops_share),
-    { title: "bytes/s", value: (row) => row.bytes_per_second, show: prefixed("") },
-    shareColumn("of bandwidth", (row) => row.peak_bandwidth_share),
-  ], data.rates), data.rates));
-}

@@ -10,8 +10,8 @@ function tablesSection() {
   function draw() {
     const table = data.tables.find((known) => known.metric === state.metric && known.key === key);
     if (!table) return holder.replaceChildren(h("p", { class: "dim" }, `No ${key} owns any of the ${state.metric} metric.`));
-    const rows = table.rows.map(([label, name, line, value, count, freed, note]) =>
-      ({ label: text(label), name: text(name), line: text(line), value, count, freed, note: text(note) }));
+    const rows = table.rows.map(([label, name, line, value, count, freed, note, launch]) =>
+      ({ label: text(label), name: text(name), line: text(line), value, count, freed, note: text(note), launch: text(launch) }));
     const isMemory = state.metric === "memory";
     const beside = (row) => row.note ?? (row.line && (key === "line" ? textOfLine(row.line) : row.line)) ?? "";
     holder.replaceChildren(sortableTable(filled([
@@ -20,6 +20,7 @@ function tablesSection() {
       shareColumn("share", (row) => row.value / (table.total || 1)),
       { title: "count", value: (row) => row.count, show: whole },
       { title: key, kind: "wide", value: (row) => row.label, show: (label, row) => lineLink(row.line, label, { title: row.name }) },
+      { title: "launched with", kind: "wide", value: (row) => row.launch, show: (said) => h("span", { class: "dim", title: said }, said) },
       { title: key === "line" ? "source" : "mostly at", kind: "wide", value: beside, show: (said) => h("code", { class: "dim", title: said }, said) },
     ], rows), rows));
   }
