@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracelamp.analysis.crossing import Timed, across_ranks
+from tracelamp.analysis.kernel_lines import is_mostly_uncaptured
 from tracelamp.analysis.peers import Peers
 from tracelamp.loading.windows import Window
 from tracelamp.measures.graph import Graph
@@ -59,6 +60,7 @@ class Path:
             if not UNOWNED.issuperset(owners)
         }
         op, line = max(sorted(pairs), key=pairs.__getitem__, default=(None, None))
+        line = None if is_mostly_uncaptured(works) else line
         return Bottleneck(
             str(cause), shares[cause], *(None if name in UNOWNED else name for name in (op, line))
         )

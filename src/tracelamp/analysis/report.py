@@ -5,9 +5,9 @@ from itertools import groupby
 from statistics import median
 
 from tracelamp.analysis import transfers
-from tracelamp.analysis.advice.kernel_lines import is_mostly_uncaptured
 from tracelamp.analysis.advice.verdict import Diagnosis, diagnose
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
+from tracelamp.analysis.kernel_lines import is_mostly_uncaptured
 from tracelamp.analysis.kernels import launch_sizes
 from tracelamp.analysis.ranks.cluster import Cluster, cluster
 from tracelamp.analysis.roofline import GivenPeak, Rate

@@ -50,6 +50,7 @@ class Meaning(IntFlag):
     BATCHED_PRODUCT = auto()
     UNFUSED_ATTENTION = auto()  # The framework's attention, where no fused kernel would take its inputs.
     JIT_CALL = auto()  # It runs one compiled program.
+    AWAITS_RUNTIME = auto()  # A Python function that waits until such programs have run.
 
     def among(self, meanings: Array) -> Array:
         """Which of a column of meanings have this one, or any of these."""

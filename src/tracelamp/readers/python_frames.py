@@ -8,9 +8,11 @@ import numpy as np
 from tracelamp.common import limits, roles
 from tracelamp.common.memo import memoized
 from tracelamp.model.arrays import NONE, Array, pick, runs
+from tracelamp.model.meanings import Meaning
 from tracelamp.model.nesting import Nesting, nest
 from tracelamp.model.stacks import Frame, StackBuilder
 from tracelamp.model.trace import Spans, Timeline, Track
+from tracelamp.readers.dialects import xla
 from tracelamp.readers.dialects.pytorch import MODULE_FRAME
 
 _FUNCTION = re.compile(r"(.*?)\((\d{1,9})\): (.*)", re.DOTALL)
@@ -101,4 +103,5 @@ def _python_frame(name: str) -> Frame:
             return Frame("python", name, role="user")
         return Frame("python", _BINDING_OWNER.sub("", _ADDRESS.sub("", name)), role="framework")
     role, path = roles.classify_stripped(match[1], match[3])
-    return Frame("python", match[3], path, int(match[2]), role)
+    meaning = int(Meaning.AWAITS_RUNTIME) if xla.BLOCKING_FRAME.search(name) else 0
+    return Frame("python", match[3], path, int(match[2]), role, meaning=meaning)

@@ -1,6 +1,6 @@
 """What the verdict says of a busy device: which kinds of kernel have its time, and where to start."""
 
-from tracelamp.analysis.advice import kernel_lines
+from tracelamp.analysis import kernel_lines
 from tracelamp.analysis.advice.found import a_step
 from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.roofline import roofline

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.analysis.advice import kernel_lines
+from tracelamp.analysis import kernel_lines
 from tracelamp.analysis.advice.job import Job
 from tracelamp.analysis.replay.subject import Change, Fix, Subject
 from tracelamp.model.arrays import group, sum_by

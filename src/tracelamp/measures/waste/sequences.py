@@ -20,7 +20,7 @@ def manual_attention(calls: KernelCalls, free: Array) -> Spotted:
     at = np.searchsorted(others, softmax)
     # Backward has a product more on either side.
     earlier, before, after, later = (
-        pick(np.append(others, NONE), np.minimum(at + shift, len(others))) for shift in (-2, -1, 0, 1)
+        pick(np.append(others, NONE), np.clip(at + shift, NONE, len(others))) for shift in (-2, -1, 0, 1)
     )
     is_product = (
         calls.under(Meaning.BATCHED_PRODUCT) & calls.are("category", "matmul") if len(softmax) else is_softmax

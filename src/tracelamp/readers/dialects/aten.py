@@ -16,12 +16,14 @@ POINTWISE = rf"""
 FILLS = "fill zero uniform normal bernoulli exponential random"
 REDUCTIONS = "(nan)?sum mean prod (a|arg)?(max|min) all any var std var_mean (linalg_vector_)?norm logsumexp"
 SCANS = "cumsum cumprod _(log_|safe_)?softmax(_backward_data)?"
-NORMS = r"(native_(layer|batch|group)_norm|_fused_rms_norm|(cudnn|miopen)_batch_norm)(_backward)? _native_batch_norm_legit\w*"
+NORMS = r"""
+    (native_(layer|batch|group)_norm|_fused_rms_norm|(cudnn|miopen)_batch_norm)(_backward)? _native_batch_norm_legit\w*
+"""
 
 BY_CATEGORY: dict[Category, str] = {
     "matmul": r"""
         (add|b|badd|addb)?b?mm (add)?mv v?dot _addmm_activation _int_mm _(scaled_)?(grouped_)?mm(_v2)?
-        _weight_int[48]pack_mm\w* mkldnn_linear\w*
+        _weight_int[48]pack_mm\w* mkldnn_linear\w* linear matmul
     """,
     "attention": r"_scaled_dot_product_(flash|efficient|cudnn|fused)_attention\w* _(flash|efficient|cudnn)_attention_\w+",
     "convolution": r"conv[123]d conv_transpose[123]d _?convolution\w* (cudnn|miopen|mkldnn)_(depthwise_)?convolution\w*",
@@ -29,7 +31,7 @@ BY_CATEGORY: dict[Category, str] = {
     "embedding": r"_?embedding\w*",
     "optimizer": "_fused_(adamw?|sgd|adagrad)",
     "reduction": rf"""
-        {REDUCTIONS} {SCANS} sort topk multinomial nonzero _?unique\w* _foreach_norm _?\w*_pool[123]d\w*
+        {REDUCTIONS} {SCANS} (log_)?softmax sort topk multinomial nonzero _?unique\w* _foreach_norm _?\w*_pool[123]d\w*
         nll_loss\w* (mse|smooth_l1|huber)_loss binary_cross_entropy
     """,
     "elementwise": rf"""

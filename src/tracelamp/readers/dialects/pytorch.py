@@ -91,7 +91,7 @@ DIALECT = Dialect(
         Meaning.BUILT_IN: r"^aten::",
         Meaning.MATRIX_PRODUCT: r"^aten::(add)?mm$",
         Meaning.BATCHED_PRODUCT: r"^aten::b(add)?b?mm$",
-        Meaning.SOFTMAX: r"^aten::_(safe_|masked_)?softmax(_backward_data)?$|scaled_\w*softmax_warp",
+        Meaning.SOFTMAX: r"^aten::_?(safe_|masked_)?softmax(_backward_data)?$|softmax_warp|cunn_SoftMax",
         Meaning.UNFUSED_ATTENTION: r"^aten::_scaled_dot_product_attention_math$",
         Meaning.SIXTEEN_BIT: r"(multi_tensor_apply|CatArray).*(BFloat16|Half|OpaqueType<2)",
     },
@@ -101,7 +101,8 @@ DIALECT = Dialect(
         "optimizer": r"at::native::.*Fused(Adam|Sgd|Adagrad)",
         "embedding": r"at::native::.*([eE]mbedding|compute_grad_weight|sum_and_scatter|krn_partial)",
         "convolution": r"at::native::.*(conv_depthwise|im2col|col2im|vol2col)",
-        "elementwise": r"elementwise_kernel|elementwise_grid_stride|CatArray|fused_dropout|multi_tensor_apply(?!.*LpNorm)"
+        "elementwise": r"elementwise_kernel|elementwise_grid_stride|CatArray|fused_dropout"
+        r"|multi_tensor_apply(?!.*(LpNorm|Adam|SGD|LAMB))"
         r"|at::native::.*(index|gather|upsample|_pad|triu_tril|roll_|chunk_cat|split_with_sizes)",
         "reduction": r"at::native::.*(reduce_kernel|[pP]ool|scan|[sS]ort|[tT]op[kK]|loss)"
         r"|cunn_SoftMax|softmax_warp|(?i:lpnorm)",

@@ -16,6 +16,7 @@ from tracelamp.readers.dialects.base import DataSheet, Dialect
 BOOKKEEPING = ("ThreadpoolListener::", "end: ", "MemoryAllocation", "MemoryDeallocation")
 JIT_CALL = re.compile(r"PjitFunction\((.*)\)", re.DOTALL)
 COMPILES = ("backend_compile", "PjRtComputationClient::Compile")
+BLOCKING_FRAME = re.compile(r"(^|/)(api|array)\.py\(\d+\): (try_to_block|block_until_ready)$")
 EXECUTES = re.compile(r"Executable::Execute|Executable_Execute|tpu::System::Execute")
 NOT_A_SCOPE = re.compile(
     r"(?:p?jit|xla_\w+|shmap_body)\(.*\)|while|body|cond|branch_\d+_fun|checkpoint|remat2?|rematted_computation"

@@ -145,7 +145,13 @@ def slow_host(job: Job) -> Found | None:
         return None
     cause = max(likely, key=lambda at: job.gain_ns(partial(_without_cause, at)))
     frees = any(cause.call in window.names_meaning(Meaning.FREE) for window, _ in job.rows)
-    if frees:
+    name = cause.name
+    if _only_waits(job, cause):
+        name = "a wait for the runtime's own threads"
+        remedy = (
+            "They are allocating, loading or tuning. Warm up first, and look at them in a Perfetto export."
+        )
+    elif frees:
         remedy = (
             "Memory goes back to the driver. Keep the caching allocator on, and do not empty it in the loop."
         )
@@ -156,12 +162,22 @@ def slow_host(job: Job) -> Found | None:
     time = duration(cause.time_ns / total * share * job.step_ns)
     return Found(
         cause.line,
-        f"The device is starved while the host spends {time}{a_step(job)} in {cause.name}.",
+        f"The device is starved while the host spends {time}{a_step(job)} in {name}.",
         remedy,
         partial(_without_cause, cause),
         least,
-        cause.name,
+        name,
     )
+
+
+def _only_waits(job: Job, cause: HostCause) -> bool:
+    frames = (
+        frame
+        for window, _ in job.rows
+        for frame in window.stacks.frames
+        if frame.meaning & Meaning.AWAITS_RUNTIME
+    )
+    return any(f"{frame.path}:{frame.line}" == cause.line for frame in frames)
 
 
 def _without_cause(cause: HostCause, subject: Subject) -> Change:

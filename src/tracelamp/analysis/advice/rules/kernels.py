@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tracelamp.analysis.advice.found import Found, a_step, about_kernels, least_gain
 from tracelamp.analysis.advice.job import Job
-from tracelamp.analysis.advice.kernel_lines import kernel_name
+from tracelamp.analysis.kernel_lines import kernel_name
 from tracelamp.common.text import duration, size
 from tracelamp.measures.waste import Waste
 from tracelamp.measures.waste.spotted import Example

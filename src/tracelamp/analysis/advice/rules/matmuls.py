@@ -4,7 +4,7 @@ import numpy as np
 
 from tracelamp.analysis.advice.found import Found, a_step, least_gain
 from tracelamp.analysis.advice.job import Job
-from tracelamp.analysis.advice.kernel_lines import helpful_line
+from tracelamp.analysis.kernel_lines import helpful_line
 from tracelamp.analysis.replay.subject import Change, Subject, without
 from tracelamp.common.text import duration
 from tracelamp.measures.costed import CostedOps
