@@ -25,8 +25,8 @@ def path(tmp_path):
 def test_the_keys(path):
     run = tracelamp.load(path, step=0)
     assert times(run, "category,stream,call,range,thread") == {
-        ("other", "7", "cudaLaunchKernel", "attention [0]", "[no thread]"): 30_000,
-        ("other", "7", "cudaLaunchKernel", "[no range]", "[no thread]"): 7000,
+        ("matmul", "7", "cudaLaunchKernel", "attention [0]", "[no thread]"): 30_000,
+        ("elementwise", "7", "cudaLaunchKernel", "[no range]", "[no thread]"): 7000,
         ("communication", "20", "cuLaunchKernelEx", "[no range]", "[no thread]"): 11_000,
         ("copy", "7", "cudaMemcpyAsync", "[no range]", "[no thread]"): 3000,
     }

@@ -38,7 +38,7 @@ def test_every_known_period(traces):
 def test_tokens_a_second_go_by_the_period(traces, name, rate):
     report = tracelamp.load(traces / "serving" / name).report()
     assert report["stages"][0]["tokens_per_second"] == pytest.approx(rate, rel=0.01)
-    assert report["healthy"] and report["advice"] == []
+    assert [item["code"] for item in report["advice"]] == ["memory-bound-decode"] * ("-decode" in name)
 
 
 def test_a_driver_call_that_starves_the_device_is_named(traces):

@@ -88,6 +88,13 @@ _RECORDING = {
         "A debugger or coverage tool owns Python's trace hook, so lines are missing or are def lines.",
         "Run without that tool, or on Python 3.12 or later, where both can trace.",
     ),
+    "python-slowed": Entry(
+        "warning",
+        "windows",
+        "Tracing lines slowed the job's Python. Its calibrated cost is taken out, but lines that run no operator "
+        "may still look slower than they are.",
+        "Go by the unrecorded steps' time, as diff does. On Python 3.12 or later tracing costs less.",
+    ),
     "line-tracer-shared": Entry(
         "info",
         "windows",

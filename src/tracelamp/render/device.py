@@ -68,14 +68,18 @@ def _utilisation(report: Report) -> str:
         return ""
     modelled = f"{use.modelled_share:.0%} of {report.metric} time has a model"
     if use.modelled_share < _SHARE_WORTH_SAYING:
-        return modelled + ", for want of shapes" * (not report.has_shapes)
+        # For graphs, a finding says what is missing and how to record it.
+        return (
+            "" if report.is_mostly_uncaptured else modelled + ", for want of shapes" * (not report.has_shapes)
+        )
     facts = []
     if use.flops_per_second and use.products_modelled_share >= _MOSTLY:
         amount = f"MFU {_percent(use.mfu)}" if use.mfu else _speed(use.flops_per_second)
         facts.append(f"{amount}{' or more' * (use.products_modelled_share < _NEXT_TO_ALL)} as executed")
     if use.bandwidth_share and use.modelled_share >= _MOSTLY:
         facts.append(f"bandwidth {_percent(use.bandwidth_share)}")
-    return "; ".join(filter(None, (", ".join(facts), modelled)))
+    whole = "in a step" if report.breakdown and report.breakdown.steps else "in the trace"
+    return f"{whole}: {', '.join(facts)}; {modelled}" if facts else modelled
 
 
 def _percent(share: float) -> str:

@@ -72,7 +72,9 @@ class Terminal:
         gaps = [] if late else _gaps_worth_showing(report)
         self._gaps(gaps)
         self._stages(report.stages)
-        serious = [finding for finding in report.findings if finding.severity != "info"]
+        # A missing capture is why the coverage is low, and has the remedy for both.
+        explained = {"low-coverage"} if report.is_mostly_uncaptured else set()
+        serious = [at for at in report.findings if at.severity != "info" and at.code not in explained]
         crowding = (
             len(diagnosis.advice) + len(serious) + 2 * bool(report.stages) + 3 * bool(late) + 2 * bool(gaps)
         )
@@ -92,7 +94,7 @@ class Terminal:
             table, notes = report.tops[key], wording.thunk_notes(report) if key == "kernel" else report.source
             self._table(replace(table, rows=table.rows[: 3 if at or crowding > 1 else 5]), notes)
         self.findings(serious, after_blank=True)
-        if minor := [finding.code for finding in report.findings if finding.severity == "info"]:
+        if minor := [finding.code for finding in report.findings if finding not in serious]:
             if not serious:
                 self._console.print()
             self._labelled("Notes", f"{', '.join(minor)}. tracelamp check explains them.", "dim")
