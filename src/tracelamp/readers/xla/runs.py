@@ -91,7 +91,7 @@ def link_to_calls(
         name = program.program.rpartition("(")[0] or program.program
         device = tracks[thunks.columns["track"][program.rows[0]]].device
         queues.setdefault((name if name in by_function else "", device), []).append(program)
-    correlation, first_number = thunks.columns["correlation"], INFERRED_CORRELATIONS_FROM
+    correlation, first_number = thunks.columns.get("correlation", none(0)), INFERRED_CORRELATIONS_FROM
     for (name, _), programs in queues.items():
         made = by_function.get(name, [])
         starts = np.concatenate([program.start for program in programs])
