@@ -15,7 +15,10 @@ from types import FrameType
 from tracelamp.capture.runtime.uncompiled import uncompiled
 
 _POLL_SECONDS = 0.05
-_SIGTERM_GRACE_SECONDS = 5.0
+_SIGTERM_GRACE_SECONDS = 5.0  # For the handler to begin.
+_SIGTERM_SAVE_SECONDS = 20.0  # For it to finish. Schedulers commonly send SIGKILL after 30.
+# Launchers pass the signal on to a job that has had it already. Only a later one is a second request.
+_SIGTERM_ECHO_SECONDS = 3.0
 # Ignored by default and next to unused, so a handler for it changes nothing for the job.
 _INTERRUPT = getattr(signal, "SIGURG", None)
 
@@ -43,7 +46,10 @@ class Watchdog:
         self._poll, self._interrupted, self._terminated = poll, interrupted, terminated
         self._sockets: tuple[socket.socket, socket.socket] | None = None
         self._wakeup_fd: int | None = None
-        self._handling_sigterm = self._is_released = False
+        self.is_terminating = self._is_released = False
+        # When our thread and the handler first heard SIGTERM. Both hear each one, and either may be late.
+        self._sigterm_at: dict[str, float] = {}
+        self._sigterm_repeated = False
         self._sigterm_handler = _LooksLikeDefault(signal.SIG_DFL)
         self._sigterm_handler.action = self._on_sigterm
 
@@ -63,6 +69,7 @@ class Watchdog:
     def arm(self) -> None:
         if self._sockets is not None:
             return
+        self._sigterm_at, self._sigterm_repeated = {}, False  # Any so far went to the job's own handler.
         self._sockets = reader, writer = socket.socketpair()
         writer.setblocking(False)
         reader.settimeout(_POLL_SECONDS)
@@ -111,20 +118,29 @@ class Watchdog:
             signal.set_wakeup_fd(previous)
 
     def _watch(self, reader: socket.socket, writer: socket.socket) -> None:
-        deadline = None
         with reader, suppress(OSError, ValueError):  # A job may close every descriptor.
             while self._sockets == (reader, writer):
                 with suppress(TimeoutError):
                     if signal.SIGTERM in reader.recv(4096):
-                        deadline = deadline or time.monotonic() + _SIGTERM_GRACE_SECONDS
-                if deadline and time.monotonic() > deadline:
+                        self._heard_sigterm("thread")
+                if self._sigterm_is_overdue():
                     self._terminate_stuck_job()
-                    deadline = None
                 self._poll()
 
+    def _heard_sigterm(self, listener: str) -> None:
+        now = time.monotonic()
+        if now > self._sigterm_at.setdefault(listener, now) + _SIGTERM_ECHO_SECONDS:
+            self._sigterm_repeated = True
+
+    def _sigterm_is_overdue(self) -> bool:
+        now = time.monotonic()
+        allowed = _SIGTERM_SAVE_SECONDS if self.is_terminating else _SIGTERM_GRACE_SECONDS
+        return self._sigterm_repeated or now > min([now, *self._sigterm_at.values()]) + allowed
+
     def _terminate_stuck_job(self) -> None:
-        """A handler never runs while the main thread hangs in C, where plain SIGTERM would kill."""
-        if _signal.getsignal(signal.SIGTERM) is self._sigterm_handler and not self._handling_sigterm:
+        """A handler never runs, or never ends, while the main thread hangs in C. Plain SIGTERM would kill there."""
+        self._sigterm_at, self._sigterm_repeated = {}, False
+        if _signal.getsignal(signal.SIGTERM) is self._sigterm_handler:
             import ctypes
 
             ctypes.CDLL(None).signal(signal.SIGTERM, None)
@@ -135,8 +151,10 @@ class Watchdog:
         self._interrupted()
 
     def _on_sigterm(self) -> None:
-        if not self._handling_sigterm:
-            self._handling_sigterm = True
+        self._heard_sigterm("handler")  # The job may own the wakeup descriptor, which our thread needs.
+        if not self.is_terminating:
+            self.is_terminating = True
+            _die_in_any_case(_SIGTERM_SAVE_SECONDS + 1)
             self._terminated()
 
 
@@ -153,6 +171,14 @@ def _waits_for_a_signal(thread: int) -> bool:
         if at.offset <= frame.f_lasti and at.opcode in dis.hasname
     ]
     return bool(named) and named[-1].argval == "pause"
+
+
+def _die_in_any_case(seconds: float) -> None:
+    """A collector that hangs holding the GIL stops our thread too. The kernel's timer needs neither."""
+    # A container's first process survives both signals.
+    if hasattr(signal, "setitimer") and os.getpid() != 1:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 def die_of_sigterm() -> None:
