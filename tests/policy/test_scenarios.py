@@ -36,6 +36,25 @@ def test_a_better_source_of_steps_starts_the_request_over():
     assert ([entry.steps for entry in job.listed], len(job.log)) == ([[1, 2]], 5)
 
 
+def test_replays_start_the_default_request_over_and_no_other():
+    default, asked = Job(), Job(skip=1, steps=2)
+    for job in (default, asked):
+        job.updates(11)
+        job.send(events.ReplaysBegan())
+        job.updates(9)
+    assert (default.recorded, default.findings) == ([[14, 15, 16, 17, 18]], [])
+    assert (asked.recorded, asked.findings) == ([[1, 2]], ["steps-before-graph"])
+
+
+def test_a_graphs_capture_is_in_no_step():
+    job = Job(skip=5, steps=1)
+    job.updates(3)
+    job.wait(40)
+    job.send(events.GraphCaptured())
+    job.updates(1, ms=10)
+    assert job.log[-1].duration_ns == 10 * 10**6
+
+
 @pytest.mark.parametrize(("ms", "kept"), [(99, []), (100, ["renew"])])
 def test_the_warm_up_window_is_closed_over_an_import_and_kept_only_if_it_saw_work(ms, kept):
     job = Job()

@@ -82,6 +82,48 @@ _RECORDING = {
         "the job had not touched.",
         "Wrap the work in tracelamp.profile().",
     ),
+    "torch-left-out": Entry(
+        "info",
+        "windows",
+        "XLA uses the GPU and torch does not. torch's profiler would have taken the GPU's tracing library from "
+        "XLA's, so torch's operators were not recorded.",
+        "None needed: their time is on their lines. Install a CPU build of torch to record both.",
+    ),
+    "gpu-tracer-contended": Entry(
+        "warning",
+        "windows",
+        "Two profilers want the GPU's tracing library, which serves only the first. The other's kernels may be missing.",
+        "Run without the other tool, such as Nsight. Beside JAX, keep torch off the GPU, and start JAX's devices first.",
+    ),
+    "tracer-stays-attached": Entry(
+        "info",
+        "windows",
+        "CUPTI stays attached after a window, the warm-up window too, so later unrecorded steps may launch kernels "
+        "more slowly than with no profiler.",
+        "For a clean baseline, go by the steps before the first capture of a --standby run. From CUDA 12.6, "
+        "TEARDOWN_CUPTI=1 detaches it.",
+    ),
+    "device-stuck": Entry(
+        "error",
+        "windows",
+        "A device did not finish its work at a window's edge or a pause, so recording went on without waiting. "
+        "Kernels that had not finished are missing.",
+        "Look for a collective that another rank never joined, with tracelamp ctl stacks, or for a device error in the "
+        "job's log.",
+    ),
+    "replays-not-steps": Entry(
+        "warning",
+        "processes",
+        "The job went on replaying a graph that holds no call of its model and no update, so those replays were not "
+        "counted as steps.",
+        "Mark steps with recorder.step(), or open tracelamp.profile() around the replays alone.",
+    ),
+    "steps-before-graph": Entry(
+        "warning",
+        "processes",
+        "Some recorded steps ran eagerly, before the job began to replay a graph of them. Its later steps differ.",
+        "Raise --skip past the job's warm-up, or give neither --skip nor --steps.",
+    ),
     "line-tracer-yielded": Entry(
         "warning",
         "windows",
@@ -217,7 +259,8 @@ _READING = {
         "error",
         "files",
         "The collector reached its buffer or event limit and stopped early. Later work is missing.",
-        "Record fewer steps, or raise the limit (ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in a Kineto config).",
+        "Record fewer steps, or raise the limit in the file that KINETO_CONFIG names: ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB, "
+        "or on ROCm ROCTRACER_MAX_EVENTS.",
     ),
     "events-may-be-lost": Entry(
         "warning",
@@ -272,7 +315,8 @@ _AUDIT = {
         "error",
         "launches",
         "Some launches have no kernel, and not just at the window's end. Device time is too low.",
-        "Record fewer steps, so that the device buffer does not fill.",
+        "Record fewer steps, so that the device buffer does not fill. If they are the first of a later window, the cause "
+        "is CUPTI 12.6 to 13.0: use a build of torch for CUDA 13.1 or later.",
     ),
     "launches-missing": Entry(
         "warning",
@@ -296,8 +340,9 @@ _AUDIT = {
         "warning",
         "replays",
         "Kernels replayed from a CUDA or HIP graph have no operator, module or line of their own.",
-        "Add a trace of the capture, with stacks and shapes; SGLang writes one with --enable-profile-cuda-graph and "
-        "SGLANG_GRAPH_BATCH_CAPTURE=1. Or turn graphs off, as with --enforce-eager.",
+        "Record the capture too, or add a trace of it with stacks and shapes. Given --enable-profile-cuda-graph and "
+        "SGLANG_GRAPH_BATCH_CAPTURE=1, SGLang writes them to $SGLANG_TORCH_PROFILER_DIR/graph_capture_profile. "
+        "Or turn graphs off, as with --enforce-eager.",
     ),
     "above-peak": Entry(
         "info",
@@ -499,7 +544,8 @@ _PREDICTING = {
         "info",
         "waits",
         "The trace does not say what some streams and calls waited for, so that was inferred from their order and timing.",
-        "Record sync events: torch.profiler takes _ExperimentalConfig(enable_cuda_sync_events=True).",
+        "Record sync events, as tracelamp run does on CUDA: torch.profiler takes "
+        "_ExperimentalConfig(enable_cuda_sync_events=True).",
     ),
     "prediction-uncertain": Entry(
         "warning",

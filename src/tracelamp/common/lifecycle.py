@@ -27,6 +27,7 @@ class Reason(str, Enum):
     STEPS = "steps"  # It has its steps, or the next step is not one of them.
     SECONDS = "seconds"  # The time that was asked for is up.
     BUDGET = "budget"
+    OVERFLOW = "overflow"  # The device's collector is full.
     PAUSE = "pause"  # Nothing has been recorded for a long time.
     THREAD = "thread"  # The work has moved to another thread, or a worker thread has finished its step.
     RENEW = "renew"  # A framework or a device has come into use, which only a new window can see.

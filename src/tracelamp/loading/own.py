@@ -92,6 +92,6 @@ class OwnProcess:
             found.append(
                 Finding("warm-up-only", 1, f"{plural(manifest.steps_seen, 'step')} seen, {skip} to skip")
             )
-        elif asked and 0 < recorded < asked and first[-1].ended_by not in ("steps", "budget"):
+        elif asked and 0 < recorded < asked and first[-1].ended_by not in ("steps", "budget", "overflow"):
             found.append(Finding("fewer-steps", 1, f"{recorded} of {asked}"))
         return found

@@ -71,6 +71,14 @@ class StepCancelled(Event):
     """What a trainer began as a step was none, as when its loader turns out to be exhausted."""
 
 
+class GraphCaptured(Event):
+    """The job has captured its model's work in a graph, and has yet to replay any. That was set-up."""
+
+
+class ReplaysBegan(Event):
+    """The job is about to replay such a graph for the first time. Its eager steps were a warm-up."""
+
+
 @dataclass
 class ModelReturned(Event):
     """On a thread other than the main one."""
@@ -98,6 +106,10 @@ class BackendsChanged(Event):
 
 class DeviceAppeared(Event):
     pass
+
+
+class CollectorFull(Event):
+    """The device's collector has overflowed, and drops whatever comes next."""
 
 
 class TensorsSwapping(Event):

@@ -17,13 +17,14 @@ class Source(IntEnum):
     """What marks steps. A higher source silences the lower ones and restarts the count."""
 
     NONE = 0
-    MODULE = 1
-    GENERATION = 2  # Below training's, since a training job may sample text now and then.
-    WEIGHTS = 3
-    JIT = 4
-    OPTIMIZER = 5
-    FRAMEWORK = 6
-    EXPLICIT = 7
+    GRAPH = 1  # Replays of one that is not known to hold a model's call or an update.
+    MODULE = 2
+    GENERATION = 3  # Below training's, since a training job may sample text now and then.
+    WEIGHTS = 4
+    JIT = 5
+    OPTIMIZER = 6
+    FRAMEWORK = 7
+    EXPLICIT = 8
 
     @property
     def marks_updates(self) -> bool:

@@ -61,7 +61,7 @@ def _charge(policy: Policy, window: WindowState, reason: Reason, usage: Usage) -
     if not window.is_warm_up:
         # The window that follows one of these goes on with the same budget.
         plan.spend(stage, usage.share(plan.request) if reason in (Reason.PAUSE, Reason.THREAD) else 0)
-        if reason in (Reason.BUDGET, Reason.OTHER_PROFILER) or plan.budget_used(stage) >= 1:
+        if reason in (Reason.BUDGET, Reason.OVERFLOW, Reason.OTHER_PROFILER) or plan.budget_used(stage) >= 1:
             plan.finish_stage(stage)
     if reason is Reason.BUDGET or plan.budget_used(stage) >= 1:
         return orders.NoteOnWindow("budget-reached", usage.nearer_budget(plan.request))

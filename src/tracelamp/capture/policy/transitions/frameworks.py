@@ -32,6 +32,12 @@ def device_appeared(policy: Policy, event: events.DeviceAppeared) -> None:
         policy.interrupt(policy.window.thread)
 
 
+def collector_full(policy: Policy, event: events.CollectorFull) -> None:
+    """Later steps would have no kernels, and older CUPTI releases can crash while they are full."""
+    if policy.window is not None:
+        policy.window.close_for(Reason.OVERFLOW)
+
+
 def tensors_swapping(policy: Policy, event: events.TensorsSwapping) -> None:
     if policy.window is not None:
         policy.orders.append(orders.NoteOnRun("window-cut"))

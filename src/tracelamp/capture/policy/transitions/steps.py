@@ -29,12 +29,7 @@ def source_changed(policy: Policy, event: events.SourceChanged) -> None:
     if window is not None:
         window.steps = []
     if not is_block:
-        policy.saved.demote_to_warm_up()
-        policy.orders.append(orders.ListWindows(policy.saved.entries))
-        if policy.initial.ended_by is None and policy.triggered is None:
-            policy.between_windows = State.WAITING
-            if window is not None:
-                window.is_warm_up = True
+        _demote_to_warm_up(policy)
     skip = policy.initial.request.skip
     policy.goal.open_warm_up = skip > (WARM_UP_STEPS if source.marks_updates else 0)
     if source.marks_updates:
@@ -44,6 +39,34 @@ def source_changed(policy: Policy, event: events.SourceChanged) -> None:
         policy.steps.open = OpenStep(start_ns, UNLABELLED, policy.thread)
         if window is not None and skip == 0:
             window.is_warm_up = False
+
+
+def graph_captured(policy: Policy, event: events.GraphCaptured) -> None:
+    """A step that began as an update ended has held only set-up so far."""
+    step = policy.steps.open
+    if step is not None and step.thread == policy.thread and policy.steps.source.marks_updates:
+        step.start_ns = policy.now_ns
+
+
+def replays_began(policy: Policy, event: events.ReplaysBegan) -> None:
+    """Unless the user chose the steps, the profile is to show replays and not the warm-up before them."""
+    request, initial = policy.request, policy.initial
+    if not initial.recorded or request.is_whole_block or policy.steps.source >= Source.FRAMEWORK:
+        return
+    if request.has_default_steps and initial.ended_by is None and policy.triggered is None:
+        initial.restart(by_stage=False)
+        _demote_to_warm_up(policy)
+    else:
+        policy.orders.append(orders.NoteOnRun("steps-before-graph"))
+
+
+def _demote_to_warm_up(policy: Policy) -> None:
+    policy.saved.demote_to_warm_up()
+    policy.orders.append(orders.ListWindows(policy.saved.entries))
+    if policy.initial.ended_by is None and policy.triggered is None:
+        policy.between_windows = State.WAITING
+        if policy.window is not None:
+            policy.window.is_warm_up = True
 
 
 def _restart_plans(policy: Policy, source: Source) -> None:
@@ -142,8 +165,8 @@ def _leave_no_window_on_a_worker(policy: Policy, window: WindowState) -> None:
 
 
 def end_last_call(policy: Policy, usage: Usage | None) -> None:
-    """A module's call is a step until the next one, which will not come."""
-    if policy.steps.source is Source.MODULE and policy.steps.open is not None:
+    """A module's call or a graph's replay is a step until the next one, which will not come."""
+    if policy.steps.source in (Source.GRAPH, Source.MODULE) and policy.steps.open is not None:
         _end_step(policy, policy.steps.open, usage)
 
 
