@@ -102,6 +102,8 @@ class Machine:
     def is_helper_process(self):
         return False
 
+    collector_is_full = is_helper_process
+
 
 def elsewhere(function, *arguments):
     thread = threading.Thread(target=function, args=arguments)

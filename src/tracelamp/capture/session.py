@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar
 from tracelamp.capture.control.commands import Commands
 from tracelamp.capture.control.server import ControlServer
 from tracelamp.capture.frameworks import xla_server
-from tracelamp.capture.frameworks.base import Framework
+from tracelamp.capture.frameworks.base import Framework, GpuClaim
 from tracelamp.capture.frameworks.registry import FRAMEWORKS, current_rank
 from tracelamp.capture.lines.backend import LinesBackend
 from tracelamp.capture.policy.request import Request
@@ -99,6 +99,9 @@ class Session:
     def can_start(self) -> bool:
         return all(framework.can_start() for framework in self._frameworks)
 
+    def collector_is_full(self) -> bool:
+        return any(framework.collector_is_full() for framework in self._frameworks)
+
     def is_helper_process(self) -> bool:
         return self.automatic and any(framework.is_helper_process() for framework in self._frameworks)
 
@@ -113,6 +116,9 @@ class Session:
         atexit.register(self.stop)
         self._listen()
 
+    def gpu_claim(self) -> GpuClaim:
+        return max(framework.gpu_claim() for framework in self._frameworks)
+
     def first_model_call(self) -> None:
         for framework in self._frameworks:
             framework.first_model_call()
@@ -123,6 +129,7 @@ class Session:
 
     def _remove(self) -> None:
         for framework in reversed(self._frameworks):
+            framework.note_what_was_missed()
             framework.remove()
         if self._control is not None:
             self._control.remove()

@@ -17,7 +17,7 @@ from tracelamp.common.text import duration, plural
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.intervals import union_ns
 from tracelamp.model.trace import Kind, Pause, Process, Step, Timeline, Track
-from tracelamp.readers import line_log, masking, registry
+from tracelamp.readers import closing_sync, line_log, masking, registry
 from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.records import findings_from, read_record
 from tracelamp.readers.streams import Progress
@@ -118,6 +118,7 @@ def _framework(
     builder.software = f"torch {entry.version} on {plural(entry.threads, 'thread')}" if entry.threads else ""
     # Stopping synchronises the device, so if not even that call was traced, device tracing failed.
     builder.device_expected |= entry.device is not None and not (builder.column("kind") == Kind.RUNTIME).any()
+    closing_sync.remove(builder, entry.device, record.findings)
     return _calibrated(builder, record, entry.clock_marks_ns)
 
 

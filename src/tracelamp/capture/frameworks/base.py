@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from enum import IntEnum
 from typing import ClassVar, Protocol, TypeVar
 
 from tracelamp.capture.frameworks.imports import ImportWatch
@@ -20,13 +21,29 @@ class Hook(Protocol):
     def remove(self) -> None: ...
 
 
+class GpuClaim(IntEnum):
+    """Whether a framework other than torch needs the GPU's tracing library, which serves one profiler at a time."""
+
+    NONE = 0
+    POSSIBLE = 1  # It has not chosen its devices yet.
+    CERTAIN = 2
+
+
+_Kind = TypeVar("_Kind", bound="Framework")
+
+
 class Host(Protocol):
     """The recording, as a framework sees it."""
 
     dispatcher: Dispatcher
     working_folder: str
 
+    def framework(self, kind: type[_Kind]) -> _Kind: ...
+
     def framework_imported(self) -> None: ...
+
+    def gpu_claim(self) -> GpuClaim:
+        """The strongest that any framework has."""
 
     def first_model_call(self) -> None:
         """Tells every framework, since one may run another's models."""
@@ -63,6 +80,13 @@ class Framework(ABC):
         """Whether this point in the job, which may be any bytecode, is a safe one to open a window at."""
         return True
 
+    def collector_is_full(self) -> bool:
+        """Of its backend in the open window. Called from any thread."""
+        return False
+
+    def gpu_claim(self) -> GpuClaim:
+        return GpuClaim.NONE
+
     def start_server(self, port: int) -> object | None:
         """Starts its profiler server, if it has one and is imported. The result must be kept alive."""
         return None
@@ -74,6 +98,10 @@ class Framework(ABC):
         return
 
     def recording_ends(self) -> None:
+        return
+
+    def note_what_was_missed(self) -> None:
+        """After the last window, however the recording ended."""
         return
 
     @staticmethod

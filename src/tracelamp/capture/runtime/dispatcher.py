@@ -184,6 +184,8 @@ class Dispatcher:
         if window is self._executor.window:
             if self._environment.is_helper_process():
                 self._dispatch(events.HelperFound())
+            if self._environment.collector_is_full():
+                self._dispatch(events.CollectorFull())
             self._dispatch(events.Measured(usage))
 
     def _safe_point(self) -> None:

@@ -21,6 +21,9 @@ class Environment(Protocol):
     def can_start(self) -> bool:
         """Whether this point in the job is a safe one to open a window at."""
 
+    def collector_is_full(self) -> bool:
+        """Whether one of the open window's has overflowed. Called from any thread."""
+
     def is_helper_process(self) -> bool: ...
 
     def helper_threads(self) -> Collection[str]:

@@ -1,17 +1,17 @@
 """Operators and kernels, from torch's profiler (Kineto)."""
 
-import ctypes
-import functools
 import gc
 import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from tracelamp.capture.frameworks.torch import kineto
+from tracelamp.capture.frameworks.torch.devices import DEVICES, DeviceWait, device_in_use, used_indices
 from tracelamp.capture.frameworks.torch.processes import process_group_rank
 from tracelamp.capture.policy.request import Request
 from tracelamp.capture.runtime.backend import WindowContext, clock_marks
@@ -19,16 +19,7 @@ from tracelamp.capture.runtime.heap import HeapGrowth
 from tracelamp.common import runfolder
 from tracelamp.common.ranks import launcher_rank
 
-DEVICES = ("cuda", "xpu")  # ROCm builds call themselves cuda.
-_TAIL_BYTES = 1 << 16
 _DRIVER_NODES = {"cuda": ("/dev/nvidiactl", "/dev/dxg"), "hip": ("/dev/kfd",), "xpu": ("/dev/dri",)}
-
-
-def device_in_use(torch: Any) -> str | None:
-    """The accelerator that the job has initialised."""
-    return next(
-        (name for name in DEVICES if hasattr(torch, name) and getattr(torch, name).is_initialized()), None
-    )
 
 
 def in_backward(torch: Any) -> bool:
@@ -46,63 +37,47 @@ def _in_custom_function() -> bool:
 
 def would_wake_a_gpu(torch: Any) -> bool:
     """Kineto's first start initialises the GPU driver, which fixes the visible devices and breaks fork."""
-    return device_in_use(torch) is None and any(
+    return device_in_use(torch) is None and can_reach_a_gpu(torch)
+
+
+def can_reach_a_gpu(torch: Any) -> bool:
+    return any(
         getattr(torch.version, build, None)
         and (os.name == "nt" or any(Path(node).exists() for node in nodes))
         for build, nodes in _DRIVER_NODES.items()
     )
 
 
-@contextmanager
-def _kineto_quiet() -> Iterator[None]:
-    """Kineto reads this at its first start. Without it, every window prints to the job's stderr."""
-    ours = "KINETO_LOG_LEVEL" not in os.environ
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-    try:
-        yield
-    finally:
-        if ours:
-            del os.environ["KINETO_LOG_LEVEL"]
+@dataclass
+class Surroundings:
+    """What a window must know of the job around it. It outlives the window."""
 
-
-@functools.cache
-def _let_forked_children_exit() -> None:
-    """Kineto's destructor waits for a thread that a forked child lacks, so its sys.exit() would hang.
-
-    Once Python has finished, such a child flushes C's streams and leaves, with its own status.
-    """
-    if sys.platform != "linux":
-        return
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "on_exit"):
-        on_exit, at_exit, leave, flush = (
-            libc[name] for name in ("on_exit", "__cxa_atexit", "_exit", "fflush")
-        )
-        os.register_at_fork(after_in_child=lambda: (on_exit(leave, None), at_exit(flush, None, None)))
-
-
-def _require_whole(path: Path) -> None:
-    """Kineto says nothing when a write fails."""
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
-        tail = file.read().rstrip()
-    if not tail.endswith(b"}") or b'"traceName"' not in tail:
-        raise OSError("its trace was cut off as it was written, as on a full disk")
+    wait: DeviceWait = field(default_factory=DeviceWait)
+    is_capturing_a_graph: Callable[[], bool] = bool
 
 
 class TorchBackend:
     name = collector = "torch"
     stops_from_any_thread = False  # It appears to work, and then the export segfaults.
+    sessions: ClassVar[int] = 0  # Of Kineto, that we have started in this process.
 
     def __init__(
-        self, torch: Any, request: Request, *, job_is_profiling: bool, device_may_come_later: bool
+        self,
+        torch: Any,
+        request: Request,
+        *,
+        job_is_profiling: bool,
+        device_may_come_later: bool,
+        surroundings: Surroundings | None = None,
     ) -> None:
         self.activities = frozenset({"ops", "memory"} if request.memory else {"ops"})
-        self._torch, self._request = torch, request
+        self._torch, self._request, self._around = torch, request, surroundings or Surroundings()
         self._off: frozenset[str] = frozenset()
         self._job_is_profiling = job_is_profiling
         self._device_may_come_later = device_may_come_later
         self._device: str | None = None
+        self._traced_device: str | None = None  # `_device`, if this build of torch can trace it.
+        self._has_overflowed = self._is_stuck = self._ended_with_a_sync = False
         self._profiler: Any = None
         self._heap = HeapGrowth()
         self._clock_marks: list[int] = []
@@ -112,46 +87,36 @@ class TorchBackend:
         if self._job_is_profiling or torch.autograd._profiler_enabled():
             context.note("other-profiler-active", "")
             return False
-        self._device = device_in_use(torch)
-        if self._device is None and self._device_may_come_later:
-            self._device = next(
-                (name for name in DEVICES if hasattr(torch, name) and getattr(torch, name).is_available()),
-                None,
-            )
-        if "device" in self._request.left_out:
-            self._device = None
-        activity = self._device and getattr(torch.profiler.ProfilerActivity, self._device.upper(), None)
-        traceable = activity in torch.profiler.supported_activities()
-        self.activities |= {"device"} if traceable else set()
-        self._keep_cupti_attached_under_cuda_graphs()
+        self._choose_device()
         # Not torch.profiler.profile: it imports Inductor, and prints warnings into the job's output.
-        options = {"use_device": self._device} if traceable else {}
-        # Two savings that older releases lack: no ids for a device that is not traced, and no events for Python.
-        savings = {"disable_external_correlation": not traceable, "trace_only": True}
-        while savings and "experimental_config" not in options:
-            try:
-                options["experimental_config"] = torch._C._profiler._ExperimentalConfig(**savings)
-            except (TypeError, AttributeError):
-                savings.popitem()
         self._profiler = torch.autograd.profiler.profile(
             use_kineto=True,
+            use_device=self._traced_device,
             record_shapes=self._request.shapes,
             profile_memory=self._request.memory,
-            **options,
+            experimental_config=kineto.experimental_config(torch, self._traced_device),
         )
-        _let_forked_children_exit()
-        with _kineto_quiet():
-            self._profiler.__enter__()
+        kineto.let_forked_children_exit()
+        # Otherwise the first step would wait for work that the window does not have.
+        is_idle = self._wait_for_devices()
+        is_on_cuda = is_idle and self._traced_device == "cuda"
+        at_risk = kineto.kernels_at_risk(torch, TorchBackend.sessions) if is_on_cuda else 0
+        TorchBackend.sessions += 1
+        with kineto.settings(torch):
+            self._profiler._prepare_trace()
+            try:
+                if at_risk:  # CUPTI is on by now, and Kineto leaves out what ran before its start.
+                    kineto.launch_empty_kernels(torch, used_indices(torch, "cuda"), at_risk)
+                    self._wait_for_devices()
+            finally:
+                self._profiler._start_trace()
         self._describe_rank()
         self._mark_clock()
         return True
 
     def can_stop(self) -> bool:
-        torch = self._torch
-        if in_backward(torch) or _in_custom_function():
-            return False
         # Stopping synchronises, which would ruin a graph that is being captured.
-        return not (device_in_use(torch) == "cuda" and torch.cuda.is_current_stream_capturing())
+        return not (in_backward(self._torch) or _in_custom_function() or self._around.is_capturing_a_graph())
 
     def finish_dispatched_work(self) -> None:
         pass  # Kernels are masked by their launch, and the device's switch synchronises.
@@ -163,9 +128,13 @@ class TorchBackend:
         if not hasattr(autograd, "_toggle_collection_dynamic"):
             off -= {"device"}
         if ("device" in off) != ("device" in self._off):
-            # CUDA and XPU share a switch. For any other set than all three, torch warns on the job's stderr.
-            every = {getattr(kinds, name) for name in ("CPU", "CUDA", "XPU") if hasattr(kinds, name)}
-            autograd._toggle_collection_dynamic("device" not in off, every)
+            self._notice_overflow()  # Switching on clears the flag.
+            if self._wait_for_devices():  # The switch waits too, but for one device and with no limit.
+                # CUDA and XPU share a switch. For any other set than all three, torch warns on the job's stderr.
+                every = {getattr(kinds, name) for name in ("CPU", "CUDA", "XPU") if hasattr(kinds, name)}
+                autograd._toggle_collection_dynamic("device" not in off, every)
+            else:
+                off ^= {"device"}
         if ("ops" in off) != ("ops" in self._off):
             autograd._enable_record_function("ops" not in off)
         self._off = off
@@ -176,17 +145,21 @@ class TorchBackend:
             self.switch_off(frozenset())
             self._mark_clock()
             self._end_open_annotations()
+            # Kineto drops the kernels that have not finished.
+            self._ended_with_a_sync = self._wait_for_devices() and bool(self._used_indices())
+            self._notice_overflow()
         finally:
-            if self._device != device_in_use(self._torch):
-                self._profiler.use_device = None  # Or its closing sync would create a GPU context.
-            self._profiler.__exit__(None, None, None)
+            self._profiler.use_device = None  # Its own sync has no limit, and may create a GPU context.
+            with kineto.settings(self._torch):
+                self._profiler.__exit__(None, None, None)
 
     def abandon(self) -> None:
         autograd = self._torch.autograd
         autograd._enable_record_function(True)
         if self._profiler is not None and autograd._profiler_enabled():
             self._end_open_annotations()
-            autograd._disable_profiler()
+            with kineto.settings(self._torch):
+                autograd._disable_profiler()
             autograd.profiler._run_on_profiler_stop()
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -195,15 +168,18 @@ class TorchBackend:
         try:
             with runfolder.appearing_whole(path) as partial:
                 profiler.export_chrome_trace(str(partial))
-                _require_whole(partial)
+                kineto.require_whole(partial)
         finally:
             profiler.kineto_results = None  # Reference cycles would keep the events alive.
+        if self._traced_device == "cuda" and kineto.cupti_stays_attached(self._torch):
+            self._context.note("tracer-stays-attached", "")
+        is_expected = self._ended_with_a_sync if self._traced_device else device_in_use(self._torch)
         return {
             "file": path.name,
             "version": str(self._torch.__version__),
             "threads": self._torch.get_num_threads(),
             # Stopping synchronises this device, so a trace with no call to it shows that tracing failed.
-            "device": self._device if self._device == device_in_use(self._torch) else None,
+            "device": self._device if is_expected else None,
             "clock_marks_ns": self._clock_marks,
         }
 
@@ -219,6 +195,45 @@ class TorchBackend:
 
     def exempt_ns(self) -> int:
         return 0
+
+    def is_full(self) -> bool:
+        """From any thread. Kineto's flag may be left from an earlier session, unless this one traces the device."""
+        return self._has_overflowed or bool(self._traced_device and kineto.has_overflowed(self._torch))
+
+    def _choose_device(self) -> None:
+        torch = self._torch
+        self._device = device_in_use(torch)
+        if self._device is None and self._device_may_come_later:
+            self._device = next(
+                (name for name in DEVICES if hasattr(torch, name) and getattr(torch, name).is_available()),
+                None,
+            )
+        if "device" in self._request.left_out:
+            self._device = None
+        activity = self._device and getattr(torch.profiler.ProfilerActivity, self._device.upper(), None)
+        if activity in torch.profiler.supported_activities():
+            self._traced_device = self._device
+            self.activities |= {"device"}
+
+    def _used_indices(self) -> list[int]:
+        return used_indices(self._torch, self._traced_device) if self._traced_device else []
+
+    def _wait_for_devices(self) -> bool:
+        """Whether they are now idle."""
+        if self._traced_device is None or not (indices := self._used_indices()):
+            return True
+        if self._around.is_capturing_a_graph():
+            return False
+        trouble = self._around.wait.finish(getattr(self._torch, self._traced_device), indices)
+        if trouble and not self._is_stuck:
+            self._is_stuck = True
+            self._context.note("device-stuck", trouble)
+        return trouble is None
+
+    def _notice_overflow(self) -> None:
+        if not self._has_overflowed and self.is_full():
+            self._has_overflowed = True
+            self._context.note("event-cap", "CUPTI's buffers were full")
 
     def _mark_clock(self) -> None:
         torch = self._torch
@@ -245,10 +260,3 @@ class TorchBackend:
         if rank is not None:
             described = json.dumps({"rank": rank, "world_size": world_size})
             self._torch.autograd._add_metadata_json("distributedInfo", described)
-
-    def _keep_cupti_attached_under_cuda_graphs(self) -> None:
-        """Before CUDA 12.6, detaching CUPTI and attaching it again crashes jobs that replay graphs."""
-        inductor = sys.modules.get("torch._inductor.config")
-        if self._device == "cuda" and inductor and inductor.triton.cudagraphs:
-            os.environ.setdefault("DISABLE_CUPTI_LAZY_REINIT", "1")
-            os.environ.setdefault("TEARDOWN_CUPTI", "0")

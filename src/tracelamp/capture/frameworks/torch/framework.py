@@ -1,13 +1,22 @@
 """torch's hooks, and when its backend may be used."""
 
+import os
 import sys
 from functools import partial
 from typing import Any
 
-from tracelamp.capture.frameworks.base import Framework
+from tracelamp.capture.frameworks.base import Framework, GpuClaim, Host
 from tracelamp.capture.frameworks.patches import Patches
-from tracelamp.capture.frameworks.torch.backend import DEVICES, TorchBackend, in_backward, would_wake_a_gpu
+from tracelamp.capture.frameworks.torch.backend import (
+    Surroundings,
+    TorchBackend,
+    can_reach_a_gpu,
+    in_backward,
+    would_wake_a_gpu,
+)
+from tracelamp.capture.frameworks.torch.devices import DEVICES, DeviceWait, stream_is_capturing
 from tracelamp.capture.frameworks.torch.dynamo import exempt_our_callbacks
+from tracelamp.capture.frameworks.torch.graphs import GraphHook
 from tracelamp.capture.frameworks.torch.loaders import LoaderHook
 from tracelamp.capture.frameworks.torch.module_names import ModuleNames
 from tracelamp.capture.frameworks.torch.modules import ModuleCallHook
@@ -26,39 +35,75 @@ class Torch(Framework):
     rank = staticmethod(process_group_rank)
     is_helper_process = staticmethod(is_loader_worker)
 
+    optimizers: OptimizerHook | None = None
     _torch: Any = None
-    _model_was_called = False
+    _model_was_called = _device_appeared = _last_window_had_to_wait = False
+    _backend: TorchBackend | None = None  # The latest window's.
+    _graphs: GraphHook | None = None
     _module_hook: ModuleCallHook | None = None
     _own_profiler: OwnProfilerHook | None = None
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._surroundings = Surroundings(
+            DeviceWait(lambda: self.dispatcher.watchdog.is_terminating), self._is_capturing_a_graph
+        )
 
     def attach(self) -> None:
         self.once_imported("torch", self._attach, has_backend=True)
 
     def backend(self, request: Request, *, warm_up: bool) -> TorchBackend | None:
-        if self._torch is None or (warm_up and self._operators_must_wait()):
-            return None
-        job_is_profiling = bool(self._own_profiler and self._own_profiler.job_is_profiling)
-        return TorchBackend(
-            self._torch, request, job_is_profiling=job_is_profiling, device_may_come_later=not warm_up
-        )
+        self._backend = None
+        if self._torch is not None and self._kineto_may_start(warm_up=warm_up):
+            self._backend = TorchBackend(
+                self._torch,
+                request,
+                job_is_profiling=bool(self._own_profiler and self._own_profiler.job_is_profiling),
+                device_may_come_later=self._device_appeared or not warm_up,
+                surroundings=self._surroundings,
+            )
+        return self._backend
+
+    def collector_is_full(self) -> bool:
+        return self._backend is not None and self._is_collecting() and self._backend.is_full()
 
     def module_calls(self) -> ModuleNames | None:
         return None if self._torch is None else ModuleNames(self._torch.nn.Module)
 
     def can_start(self) -> bool:
-        return self._torch is None or not in_backward(self._torch)
+        return self._torch is None or not (in_backward(self._torch) or self._is_capturing_a_graph())
 
     def source_changed(self, source: Source) -> None:
         if self._module_hook is not None and source > Source.WEIGHTS:
             self._module_hook.remove()
             self._module_hook = None
 
-    def recording_ends(self) -> None:
-        if self.dispatcher.policy.state is State.WARM_UP and self._operators_must_wait():
+    def note_what_was_missed(self) -> None:
+        if self._last_window_had_to_wait:
             self.dispatcher.store.note("operators-not-started")
+        if self._graphs and (count := self._graphs.replays_after_the_last_step()):
+            self.dispatcher.store.note("replays-not-steps", f"{count} replays")
 
-    def _operators_must_wait(self) -> bool:
-        return self._torch is not None and not self._model_was_called and would_wake_a_gpu(self._torch)
+    def _kineto_may_start(self, *, warm_up: bool) -> bool:
+        """Even for the CPU alone, its first start wakes the GPU and takes the GPU's tracing library for good."""
+        claim, note = self.host.gpu_claim(), self.dispatcher.store.note
+        is_off_the_gpu = not self._device_appeared and would_wake_a_gpu(self._torch)
+        gives_way = is_off_the_gpu and claim is GpuClaim.CERTAIN
+        is_too_early = is_off_the_gpu and not self._model_was_called and (warm_up or bool(claim))
+        self._last_window_had_to_wait = is_too_early and not gives_way
+        may_start = not (gives_way or is_too_early)
+        if gives_way:
+            note("torch-left-out")
+        if can_reach_a_gpu(self._torch) and (may_start or TorchBackend.sessions):
+            if claim is GpuClaim.CERTAIN:
+                note("gpu-tracer-contended", "torch's profiler started before XLA's")
+            if os.environ.get("CUDA_INJECTION64_PATH"):
+                note("gpu-tracer-contended", "CUDA_INJECTION64_PATH loads another tool")
+        return may_start
+
+    def _is_capturing_a_graph(self) -> bool:
+        # The stream also knows of a capture that began before our hooks, or in C++.
+        return bool(self._graphs and self._graphs.is_capturing) or stream_is_capturing(self._torch)
 
     def _attach(self) -> None:
         self._torch, dispatcher = sys.modules["torch"], self.dispatcher
@@ -69,8 +114,19 @@ class Torch(Framework):
                 self._torch, lambda: dispatcher.guard.is_inside, dispatcher.yield_to_other_profiler
             ),
         )
-        self.hook(
-            "steps from optimizers", lambda: OptimizerHook(partial(self.step_boundary, Source.OPTIMIZER))
+        self.optimizers = self.hook(
+            "steps from optimizers",
+            lambda: OptimizerHook(
+                partial(self.step_boundary, Source.OPTIMIZER),
+                lambda optimizer: bool(self._graphs and self._graphs.keeps_update(optimizer)),
+            ),
+        )
+        replays = "steps from graph replays"
+        self._graphs = self.hook(
+            replays,
+            lambda: GraphHook(
+                self._torch, dispatcher, self._update_replayed, partial(self.hook_failed, replays)
+            ),
         )
         purpose = "steps from module calls"
         self._module_hook = self.hook(
@@ -78,7 +134,7 @@ class Torch(Framework):
             lambda: ModuleCallHook(
                 self._torch,
                 self._model_found,
-                self.step_boundary,
+                self._model_called,
                 dispatcher.model_returned,
                 partial(self.hook_failed, purpose),
             ),
@@ -87,11 +143,21 @@ class Torch(Framework):
         self.hook("noticing tensors being swapped", self._watch_for_swaps)
         self.hook("noticing a GPU come into use", self._watch_for_devices)
 
+    def _update_replayed(self, optimizer: Any) -> None:
+        if self.optimizers is not None:
+            self.optimizers.report(optimizer)
+
+    def _model_called(self, source: Source) -> None:
+        if not (self._graphs and self._graphs.keeps_model_call(source)):
+            self.step_boundary(source)
+
     def _model_found(self) -> None:
         if not self._model_was_called:
             self._model_was_called = True
             self.host.first_model_call()
             self.dispatcher.work_began(window_lacks_backend=not self._is_collecting())
+            if self._last_window_had_to_wait:
+                self._renew_recording_window()
 
     def _is_collecting(self) -> bool:
         window = self.dispatcher.window
@@ -113,4 +179,15 @@ class Torch(Framework):
         for name in DEVICES:
             device = getattr(self._torch, name, None)
             if device is not None and device._is_compiled() and not device.is_initialized():
-                device._lazy_call(partial(self.dispatcher.send, events.DeviceAppeared()))
+                device._lazy_call(self._device_is_starting)
+
+    def _device_is_starting(self) -> None:
+        """torch calls this just before it counts the device as initialised."""
+        self._device_appeared = True
+        self.dispatcher.send(events.DeviceAppeared())
+        self._renew_recording_window()
+
+    def _renew_recording_window(self) -> None:
+        """If it opened without torch, for the sake of another framework's claim to the GPU."""
+        if self.dispatcher.policy.state is State.RECORDING and not self._is_collecting():
+            self.dispatcher.send(events.BackendsChanged())

@@ -1,18 +1,14 @@
 """Steps from torch optimizers: a step runs from the end of one update to the end of the next."""
 
 import sys
-import weakref
-from collections import Counter
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from tracelamp.capture.frameworks.torch.backend import in_backward
+from tracelamp.capture.frameworks.torch.marker import Marker
 from tracelamp.capture.runtime.uncompiled import being_traced, uncompiled
-
-# The first optimizer seen marks steps, unless another makes this many updates to none of its own.
-_UPDATES_TO_TAKE_OVER = 32
-_UPDATES_TO_REPLACE_ONE_OFF = 8
 
 
 def any_optimizer_exists(torch: Any) -> bool:
@@ -25,12 +21,15 @@ def any_optimizer_exists(torch: Any) -> bool:
     return False
 
 
+class _Depth(threading.local):
+    value = 0
+
+
 class OptimizerHook:
-    def __init__(self, on_update: Callable[[], None]) -> None:
+    def __init__(self, on_update: Callable[[], None], is_only_captured: Callable[[Any], bool]) -> None:
         self._on_update: Callable[[], None] | None = on_update
-        self._marker: Callable[[], Any] = lambda: None
-        self._updates = 0
-        self._others: Counter[int] = Counter()
+        self._is_only_captured = is_only_captured
+        self._marker, self._muted = Marker(), _Depth()
         self._handle = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(self._updated)
 
     def remove(self) -> None:
@@ -38,6 +37,21 @@ class OptimizerHook:
         # Removing a hook while torch loops over them, which a signal can bring about, raises in the job.
         if not _is_inside_step(sys._getframe()):
             self._handle.remove()
+
+    def mute(self) -> None:
+        """Until `unmute`, this thread's updates are only parts of one that a wrapper will report."""
+        self._muted.value += 1
+
+    def unmute(self) -> None:
+        self._muted.value -= 1
+
+    def report(self, optimizer: Any) -> None:
+        """A whole update has ended, by an optimizer or by whatever stands for one."""
+        on_update = self._on_update
+        if on_update is None or self._muted.value or self._is_only_captured(optimizer):
+            return
+        if self._marker.ran(optimizer):
+            on_update()
 
     @uncompiled
     def _updated(self, optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -48,16 +62,7 @@ class OptimizerHook:
             return
         if in_backward(sys.modules["torch"]):  # One per parameter. The change of weights marks those steps.
             return
-        marker = self._marker()
-        if marker is not optimizer:
-            self._others[id(optimizer)] += 1
-            needed = _UPDATES_TO_TAKE_OVER if self._updates > 1 else _UPDATES_TO_REPLACE_ONE_OFF
-            if marker is not None and self._others[id(optimizer)] < needed:
-                return
-            self._marker = weakref.ref(optimizer)
-        self._others.clear()
-        self._updates += 1
-        self._on_update()
+        self.report(optimizer)
 
 
 def _is_inside_step(frame: FrameType | None) -> bool:

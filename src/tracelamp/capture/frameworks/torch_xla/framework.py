@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-from tracelamp.capture.frameworks.base import Framework
+from tracelamp.capture.frameworks.base import Framework, GpuClaim
 from tracelamp.capture.frameworks.torch_xla.backend import TorchXlaBackend
 from tracelamp.capture.policy import events
 from tracelamp.capture.policy.request import Request
@@ -16,6 +16,10 @@ class TorchXla(Framework):
 
     def backend(self, request: Request, *, warm_up: bool) -> TorchXlaBackend | None:
         return TorchXlaBackend(self.host.working_folder) if _is_imported() else None
+
+    def gpu_claim(self) -> GpuClaim:
+        is_on_a_gpu = _is_imported() and os.environ.get("PJRT_DEVICE") in ("CUDA", "GPU")
+        return GpuClaim.CERTAIN if is_on_a_gpu else GpuClaim.NONE
 
     def start_server(self, port: int) -> object | None:
         return import_module("torch_xla.debug.profiler").start_server(port) if _is_imported() else None
