@@ -18,7 +18,7 @@ test: $(VENV)/.develops tools
 test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m xla_server $(ARGS)
 
-test-cluster: $(VENV)/.develops tools
+test-cluster: $(VENV)/.develops tools $(TOOLS)/deepspeed/ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m cluster $(ARGS)
 
 test-models: $(VENV)/.develops $(TOOLS)/models/ready
@@ -41,6 +41,12 @@ $(TOOLS)/sglang/ready $(TOOLS)/vllm/ready: $(TOOLS)/%/ready:
 
 $(TOOLS)/models/ready: | $(VENV)/.develops
 	$(BIN)/python scripts/servers/download_models.py $(@D)
+	touch $@
+
+# Apart from the environment, where Lightning and transformers would import it.
+$(TOOLS)/deepspeed/ready: | $(VENV)/.develops
+	DS_ACCELERATOR=cpu $(BIN)/pip install --quiet --no-deps --no-build-isolation --target $(@D)/site-packages \
+		deepspeed==0.20.3 einops hjson msgpack ninja py-cpuinfo
 	touch $@
 
 $(TOOLS)/xla/ready:
