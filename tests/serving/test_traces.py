@@ -36,7 +36,7 @@ def test_the_table_of_a_real_vllm_trace(traces):
     report = run.report()
     rows = {(row["stage"], row["batch_size"]): row for row in report["stages"]}
     assert sum(row["time_ns"] for row in rows.values()) == report["total_ns"]
-    assert rows["[no step]", None]["top_ops"][0]["op"] == "aten::cumsum"
+    assert ("[no step]", None) not in rows, "sampling is in its step"
     assert rows["decode", 4]["tokens_per_second"] == pytest.approx(
         4e9 / rows["decode", 4]["p50_ns"], rel=0.05
     )

@@ -28,8 +28,9 @@ from tracelamp.model.trace import (
     Timeline,
     Trace,
     Track,
+    is_device_work,
 )
-from tracelamp.readers import dialects, encoded, graphs, hardware, python_frames
+from tracelamp.readers import dialects, encoded, graphs, hardware, python_frames, sampling
 
 COLUMNS = {
     "track": np.int32,
@@ -241,9 +242,18 @@ class TraceBuilder:
                     step._replace(number=at, **labels[name]._asdict())
                     for at, (name, step) in enumerate(marked)
                 ]
+                steps = self._with_sampling(steps) if server.steps_omit_sampling else steps
                 self.steps_are_counted = not self.marks_own_steps
                 break
         self.steps += [] if self.marks_own_steps else steps
+
+    def _with_sampling(self, steps: list[Step]) -> list[Step]:
+        kind, correlation = self.column("kind"), self.column("correlation")
+        launches = (kind == Kind.RUNTIME) & np.isin(correlation, correlation[is_device_work(kind)])
+        rows = launches | (kind == Kind.OP)
+        return sampling.with_sampling(
+            steps, *(self.column(at)[rows] for at in ("track", "start", "duration"))
+        )
 
     def _take_markers(self, names: Collection[int]) -> list[tuple[int, Step]]:
         if not names:

@@ -71,6 +71,7 @@ class Dialect:
     # From the name of a step's marker: the step's number, or for a server its stage and sizes.
     step_number: Callable[[str], int | None] = no_answer
     step_label: Callable[[str], Label | None] = no_answer
+    steps_omit_sampling: bool = False  # Those markers end before it.
     # From the name of the annotation around a graph's capture.
     captured_batch_size: Callable[[str], int | None] = no_answer
     data_sheets: tuple[DataSheet, ...] = ()

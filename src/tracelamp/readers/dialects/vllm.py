@@ -41,6 +41,7 @@ DIALECT = Dialect(
         "matmul": r"wvSplitK|LLGemm",
     },
     step_label=_step_label,
+    steps_omit_sampling=True,  # With its V2 runner they omit the LM head too.
     captured_batch_size=_captured_batch_size,
     is_front_end=lambda file_name: ".async_llm." in file_name,
 )
