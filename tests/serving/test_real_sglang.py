@@ -17,6 +17,7 @@ from tracelamp.remote.http.files import is_whole
 pytestmark = pytest.mark.sglang
 
 PYTHON, MODEL, KEY = TOOLS / "sglang/bin/python", "SmolLM2-135M-Instruct", "sesame"
+ADMIN = {"Authorization": f"Bearer {KEY}"}
 ENVIRONMENT = {"SGLANG_USE_CPU_ENGINE": "1", "PYTHONPATH": str(ROOT / "scripts/servers/sgl_kernel_stand_in")}
 OPTIONS = [
     "--device",
@@ -53,7 +54,7 @@ class Server:
         ).json()["text"]
 
     @contextmanager
-    def running(self, folder, *launcher, options=()):
+    def running(self, folder, *launcher, options=(), **environment):
         command = [
             *launcher,
             PYTHON,
@@ -64,7 +65,8 @@ class Server:
             "--port",
             self.port,
         ]
-        with started([*command, *OPTIONS, *options], folder, f"{self.url}/model_info", **ENVIRONMENT):
+        ready = f"{self.url}/model_info"
+        with started([*command, *OPTIONS, *options], folder, ready, **ENVIRONMENT, **environment):
             until(lambda: "ready to roll" in (folder / "server.log").read_text(), 300)
             self.answer = self.generate()
             yield self
@@ -79,7 +81,7 @@ def stock(tmp_path_factory):
 def test_a_capture_has_the_steps_of_the_requests_sent(stock, tmp_path):
     send = lambda: [stock.generate(4), stock.generate(3)]  # noqa: E731
     run, said = capture_while(send, stock.url, tmp_path, "--steps", 20, env={"SGLANG_ADMIN_API_KEY": KEY})
-    assert "is SGLang" in said
+    assert "is SGLang" in said and "SGLANG_PROFILE_V2" not in said
     prefill, decode = ("prefill", 1, 5), ("decode", 1, 1)
     assert labels(run) == [prefill, *[decode] * 3, prefill, *[decode] * 2]
     assert findings(run, "error") == {}
@@ -114,6 +116,14 @@ def test_a_folder_that_this_machine_cannot_see_is_explained(stock, tmp_path):
         text=True,
     )
     assert (done.returncode, "cannot see its output folder" in done.stderr) == (2, True), done.stderr
+
+
+def test_with_its_second_profiler_it_is_left_alone(tmp_path):
+    with Server().running(tmp_path, options=["--admin-api-key", KEY], SGLANG_PROFILE_V2="1") as server:
+        refused = cli("capture", server.url, "--api-key", KEY, status=2, cwd=tmp_path)
+        assert "runs with SGLANG_PROFILE_V2 on" in refused.stderr
+        assert server.generate() == server.answer
+        assert http.get(f"{server.url}/server_info", headers=ADMIN).json()["device"] == "cpu"
 
 
 def test_under_run_two_decode_steps_are_a_tenth_of_its_own_and_have_lines(stock, tmp_path):

@@ -1,5 +1,6 @@
 """What the system says of a process on this machine."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,21 @@ def command_lines() -> Iterator[tuple[list[str], Path | None]]:
     for process in psutil.process_iter(["cmdline", "cwd"]):
         if arguments := process.info["cmdline"]:
             yield arguments, Path(process.info["cwd"]) if process.info["cwd"] else None
+
+
+def listener_environment(host: str, port: int, program: str) -> dict[str, str] | None:
+    """Of the process that listens there, if its command line names `program`: a tunnel or a proxy is not it."""
+    with suppress(psutil.Error, OSError, UnicodeError):
+        own = {at.address for addresses in psutil.net_if_addrs().values() for at in addresses} | {"0.0.0.0"}
+        if own.isdisjoint(found[4][0] for found in socket.getaddrinfo(host, port)):
+            return None
+        for at in psutil.net_connections("tcp"):
+            if at.status == psutil.CONN_LISTEN and at.laddr and at.laddr.port == port and at.pid:
+                process = psutil.Process(at.pid)
+                # A process that renames itself overwrites what the system shows of its environment.
+                if program in " ".join(process.cmdline()) and "PATH" in (environment := process.environ()):
+                    return environment
+    return None
 
 
 def has_handler(pid: int, signal_number: int) -> bool:

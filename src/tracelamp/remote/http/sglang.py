@@ -16,11 +16,14 @@ from tracelamp.common.errors import TracelampError
 from tracelamp.common.stages import DECODE, PREFILL
 from tracelamp.remote.http import files
 from tracelamp.remote.http.client import POLL_SECONDS, QUIET_SECONDS, SAVE_SECONDS, CaptureSpec, Client
+from tracelamp.remote.http.sglang_profiler import require_first_profiler
 
 _NO_ROUTE = "That looks like a router or proxy. Give the address of the SGLang server itself."
 _NEVER = 2**62
 _STEPS_FOR_EACH_WANTED = 8  # Decode steps far outnumber prefills.
 _MOST_WINDOWS = 8
+# By the server's device. Given several, torch's profiler takes CUDA, and with no such device records only the CPU.
+_DEVICE_ACTIVITIES = {"cpu": [], "xpu": ["XPU"], "mlu": ["MLU"]}
 
 
 class Sglang:
@@ -30,10 +33,13 @@ class Sglang:
         self._client, self._spec, self._say = client, spec, say
         self._folder = (spec.server_folder or spec.folder).absolute()
         self._ranks = 1
+        info = client.get_object("/server_info")
+        self._info = info if "tp_size" in info else client.get_object("/get_server_info")
 
     def capture(self) -> list[str]:
         """Returns the ranks' failures."""
         spec, request, failures = self._spec, self._spec.request, []
+        require_first_profiler(self._client.url, self._info, self._say)
         self._try_it()
         wanted = (
             dict.fromkeys(request.stages or [PREFILL, DECODE], request.steps or 1) if request.by_stage else {}
@@ -75,7 +81,8 @@ class Sglang:
 
     def _window(self, steps: int | None, patience: float) -> list[Path]:
         spec, seconds = self._spec, self._spec.request.seconds
-        fields: dict[str, Any] = {"activities": ["CPU", "GPU", "XPU"], "with_stack": spec.with_stack}
+        on_device = _DEVICE_ACTIVITIES.get(str(self._info.get("device")), ["GPU"])
+        fields: dict[str, Any] = {"activities": ["CPU", *on_device], "with_stack": spec.with_stack}
         # With a count it ends by itself, even if we are killed.
         profile_id = self._start(
             fields | {"record_shapes": True, "start_step": 1, "num_steps": steps or 10_000}

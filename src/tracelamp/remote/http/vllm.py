@@ -1,4 +1,4 @@
-"""Stock vLLM. It ignores a request's body and answers 200 whatever happens, so its metrics and files are the proof."""
+"""Stock vLLM. Most releases ignore a request's body and answer 200 regardless, so metrics and files are the proof."""
 
 import re
 import time
@@ -19,6 +19,7 @@ _NO_ROUTE = (
 _STEPS, _PREFILLS = "vllm:iteration_tokens_total_count", "vllm:time_to_first_token_seconds_count"
 _FOLDER_OPTION = re.compile(r"""torch[_-]profiler[_-]dir(?:["']\s*:\s*["']|[=\0])([^"'\0]+)""")
 _SECONDS_WITHOUT_METRICS = 3.0
+_MOST_STEPS = 10_000
 
 
 class Vllm:
@@ -26,6 +27,7 @@ class Vllm:
 
     def __init__(self, client: Client, spec: CaptureSpec, say: Callable[[str], None]) -> None:
         self._client, self._spec, self._say = client, spec, say
+        self._steps_run = 0
 
     def capture(self) -> list[str]:
         client, spec = self._client, self._spec
@@ -38,12 +40,13 @@ class Vllm:
                 f"This machine cannot see {folder}. Mount it here, or run tracelamp beside the server."
             )
         earlier = set(folder.glob("*.pt.trace.json*"))
-        client.require(client.send("POST", "/start_profile"), _NO_ROUTE)
+        self._start()
         try:
             had_traffic = self._wait()
         finally:
             stopped = client.send("POST", "/stop_profile", timeout=SAVE_SECONDS)
-        client.require(stopped, _NO_ROUTE)
+        if stopped.status_code != 409:  # It has stopped already, and its files are still worth having.
+            client.require(stopped, _NO_ROUTE)
         if had_traffic is False:
             raise client.no_traffic(spec.timeout)
         written = files.wait_for(lambda: sorted(set(folder.glob("*.pt.trace.json*")) - earlier), 1)
@@ -54,9 +57,29 @@ class Vllm:
             )
         if not written:
             raise files.not_visible(folder)
-        if not files.stage_counts(files.bring(written, spec.folder, move=False), 0) and had_traffic is None:
+        recorded = files.stage_counts(files.bring(written, spec.folder, move=False), 0).total()
+        if not recorded and had_traffic is None:
             raise client.no_traffic(spec.request.seconds or _SECONDS_WITHOUT_METRICS)
+        # A step that was under way at the start is counted, and may not be in the trace.
+        if recorded < min(spec.request.steps or 1, self._steps_run - 1):
+            self._say(
+                f"it ran {self._steps_run} steps, and its trace has {recorded}. "
+                "Take delay_iterations and max_iterations out of its --profiler-config"
+            )
         return []
+
+    def _start(self) -> None:
+        client = self._client
+        # Where these are read, they replace the server's own. With a limit it ends by itself, even if we are killed.
+        bounds = {"delay_iterations": 0, "max_iterations": _MOST_STEPS + (self._spec.request.steps or 0)}
+        response = client.send("POST", "/start_profile", bounds)
+        if response.status_code in (400, 422):
+            response = client.send("POST", "/start_profile")
+        if response.status_code == 409:
+            raise TracelampError(
+                f"{client.url} is already profiling, and was left to go on. Wait for that, or POST /stop_profile."
+            )
+        client.require(response, _NO_ROUTE)
 
     def _wait(self) -> bool | None:
         """Whether it ran a step, or None if it does not say."""
@@ -71,6 +94,7 @@ class Vllm:
             counts, now = self._counts() or latest, time.monotonic()
             if counts != latest:
                 moved_at, began_at, latest = now, began_at or now, counts
+                self._steps_run = round(counts[0] - first[0])
             if began_at is None:
                 if now > moved_at + self._spec.timeout:
                     return False
