@@ -2,11 +2,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
+DEVICE := cuda
+# A machine with a GPU brings its own torch and JAX, and may have no network.
+GPU_PYTHON := $(if $(filter cpu,$(DEVICE)),$(BIN)/python,$(PYTHON))
 
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tracelamp-dev
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-xla test-cluster test-models test-install test-docs test-sglang test-vllm lint bench docs tools
+.PHONY: demo test test-xla test-cluster test-models test-install test-docs test-sglang test-vllm test-gpu gpu-wheels lint bench docs tools
 
 demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
@@ -34,6 +37,12 @@ test-docs: $(VENV)/.develops tools
 # These servers too bind every interface.
 test-sglang test-vllm: test-%: $(VENV)/.develops tools $(TOOLS)/models/ready $(TOOLS)/%/ready
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m $* $(ARGS)
+
+test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(VENV)/.develops)
+	$(GPU_PYTHON) tests/gpu/run.py --device $(DEVICE) $(ARGS)
+
+gpu-wheels:
+	$(PYTHON) scripts/gpu_wheels.py $(ARGS)
 
 $(TOOLS)/sglang/ready $(TOOLS)/vllm/ready: $(TOOLS)/%/ready:
 	bash scripts/servers/$*.sh $(@D)
