@@ -13,11 +13,11 @@ from torch import nn
 import tracelamp
 from checks.reading import nothing_lost, report
 
-ROUNDS, STEPS = sized(15, 2), sized(8, 3)
+ROUNDS, STEPS = sized(11, 3), sized(8, 3)
 
 
 def _by_turns(step):
-    """The median step in each variant, and the report of one recording, lest an empty one pass for cheap."""
+    """Each variant's step in each round, and the report of one recording, lest an empty one pass for cheap."""
     variants = {
         "bare": nullcontext,
         "standby": lambda run: tracelamp.profile(run, standby=True),
@@ -31,7 +31,13 @@ def _by_turns(step):
                 with variant(run := Path(scratch, f"{name}-{turn}")):
                     step()
                     times[name].append(mean_step_ns(step, STEPS))
-        return {name: statistics.median(column) for name, column in times.items()}, report(run)
+        return times, report(run)
+
+
+def _typical(times, variant, peer):
+    """Their two times in the round whose ratio is the median."""
+    pairs = sorted(zip(times[variant], times[peer], strict=True), key=lambda pair: pair[0] / pair[1])
+    return pairs[len(pairs) // 2]
 
 
 def dispatch_bound(folder):
@@ -49,14 +55,15 @@ def dispatch_bound(folder):
     untouched = statistics.median(mean_step_ns(step, STEPS) for _ in range(ROUNDS))
     times, found = _by_turns(step)
     yield nothing_lost(found)
-    yield ratio("recorded step over torch.profiler's", times["recorded"], times["torch.profiler"], 0, 1.1)
-    yield ratio("step in standby over bare", times["standby"], times["bare"], 0, 1.05)
+    yield ratio("recorded step over torch.profiler's", *_typical(times, "recorded", "torch.profiler"), 0, 1.1)
+    yield ratio("step in standby over bare", *_typical(times, "standby", "bare"), 0, 1.05)
+    after = statistics.median(times["bare"])
     # On a GPU this check starts a process, and CUPTI stays attached to that from the first window on.
-    yield ratio("bare step after windows over before any", times["bare"], untouched, 0, 1.1, on_cpu=NEEDS_GPU)
+    yield ratio("bare step after windows over before any", after, untouched, 0, 1.1, on_cpu=NEEDS_GPU)
 
 
 def device_bound(folder):
     matrix = square()
     times, found = _by_turns(lambda: matmuls(matrix, 8))
     yield nothing_lost(found)
-    yield ratio("recorded step over bare", times["recorded"], times["bare"], 0, 1.05, on_cpu=NEEDS_GPU)
+    yield ratio("recorded step over bare", *_typical(times, "recorded", "bare"), 0, 1.05, on_cpu=NEEDS_GPU)

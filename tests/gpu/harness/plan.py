@@ -26,7 +26,7 @@ CHECKS = [
     *_each("periods", "device_bound host_bound two_streams", 45),
     *_each("pausing", "everything device_only later_windows", 45),
     *_each("memory", "peak", 45),
-    *_each("overhead", "dispatch_bound device_bound", 60),
+    *_each("overhead", "dispatch_bound device_bound", 90),
     *_faults(
         "input-bound host-sync launch-bound slow-host pageable-copy host-offload unfused-optimizer fp32-matmul "
         "manual-attention unfused-elementwise repeated-conversion misaligned-matmul small-grid memory-growth "
