@@ -5,7 +5,7 @@ from torch import nn
 
 from jobs.device import DEVICE, sized
 
-ROWS, WIDTH, TERMS = sized(2048, 128), sized(256, 32), 2048
+ROWS, WIDTH, TERMS = sized(2048, 128), sized(256, 32), sized(2048, 8192)
 
 
 class Model(nn.Module):
