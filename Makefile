@@ -78,6 +78,7 @@ lint: $(VENV)/.develops
 
 bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/recording.py
+	$(BIN)/python benchmarks/distortion.py
 	$(BIN)/python benchmarks/standby.py
 	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/whatif.py

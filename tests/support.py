@@ -190,9 +190,18 @@ class Script:
         finally:
             kill_tree(job)
 
-    def bare(self, python=sys.executable, arguments=()):
+    def bare(self, python=sys.executable, arguments=(), *, installed=False):
+        """With `installed`, any Python can import tracelamp."""
+        environment = (
+            {**os.environ, "PYTHONPATH": str(Path(tracelamp.__file__).parent.parent)} if installed else None
+        )
         return subprocess.run(
-            [python, self.path.name, *arguments], capture_output=True, text=True, cwd=self.folder, timeout=300
+            [python, self.path.name, *arguments],
+            capture_output=True,
+            text=True,
+            cwd=self.folder,
+            timeout=300,
+            env=environment,
         )
 
 

@@ -25,6 +25,7 @@ CASES = """
             window, deadline = recorder._session.dispatcher.window, time.process_time() + 4
             while recorder._session.dispatcher.window is window and time.process_time() < deadline:
                 work()
+                time.sleep(0.001)  # The watchdog needs the GIL, which such a loop can keep from it on a busy machine.
                 if stepping:
                     with recorder.step():
                         pass

@@ -2,7 +2,9 @@
 
 import sys
 
-from support import Script, steps_of, times
+import pytest
+import torch
+from support import TOOLS, Script, findings, steps_of, times
 
 import tracelamp
 
@@ -106,6 +108,7 @@ def test_inductors_regions_and_fused_kernels_are_named(tmp_path):
     kernels = [(name, line) for name, line in times(run, "kernel,line") if name.startswith("cpp_fused")]
     assert any("sin" in name for name, _ in kernels)
     assert all(line.startswith("job.py:") for _, line in kernels)
+    assert "compiled-lines-missing" in findings(run, "info")
 
 
 def test_a_profile_of_a_model_that_is_already_compiled_recompiles_nothing(tmp_path):
@@ -131,3 +134,82 @@ def test_a_profile_of_a_model_that_is_already_compiled_recompiles_nothing(tmp_pa
     done = script.bare()
     assert done.returncode == 0, done.stderr
     assert steps_of(tracelamp.load(script.out)) == [1, 2]
+
+
+PLANTED = """
+    import torch
+    from torch import nn
+    torch.set_num_threads(1)
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.narrow = nn.Linear(512, 1)
+
+        def forward(self, x):
+            x = x.sin().erf().exp().cos().tanh().log1p().atan()  # heavy
+            return self.narrow(x)  # product
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale, self.block = nn.Parameter(torch.ones(1)), Block()
+
+        def forward(self, x, mode):  # forward
+            x = self.block(x * self.scale)
+            if x.sum() > -1e30:  # branch
+                x = x + len(mode)
+            return x.mean()
+
+    net = torch.compile(Net())
+    optimizer, batch = torch.optim.SGD(net.parameters(), lr=1e-3), torch.rand(2048, 512)
+    for step in range(10):
+        net(batch, "a").backward()
+        optimizer.step()
+    with torch.no_grad():
+        net(batch, "a")
+"""
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    script = Script(tmp_path_factory.mktemp("planted"), PLANTED)
+    return script, script.record("--compiled-lines", env={"TORCHINDUCTOR_CACHE_DIR": str(TOOLS / "kernels")})
+
+
+def test_a_graph_break_and_a_recompile_outside_the_window_have_their_line_reason_and_cost(planted):
+    script, run = planted
+    report = run.report()
+    (made,) = report["compilations"]
+    (broken,) = made["graph_breaks"]
+    assert (made["function"], made["line"]) == ("Net.forward", script.line("forward"))
+    assert (broken["line"], broken["source"][:10]) == (script.line("branch"), "if x.sum()")
+    assert "branch" in broken["reason"] and 0 < broken["time_ns"] < made["time_ns"]
+    (again,) = (cause for cause in made["recompiles"] if cause["line"] == script.line("forward"))
+    assert "grad_mode" in again["reason"] and again["time_ns"] > 0
+    assert [given["line"] for given in report["advice"] if given["code"] == "graph-break"] == [
+        script.line("branch")
+    ]
+    assert script.line("forward") in next(at["message"] for at in run.findings if at["code"] == "recompiled")
+
+
+def test_compiled_kernels_have_the_models_own_lines_and_modules_whatever_the_cache_is_called(planted):
+    script, run = planted
+    assert run.top("line")["line"][0] == script.line("heavy")
+    kernels = times(run, "kernel,line,module,phase")
+    fused = {key[1:] for key in kernels if "cpp_fused" in key[0]}
+    assert {(script.line("heavy"), "block", phase) for phase in ("forward", "backward")} <= fused
+    assert ("aten::addmm", script.line("product"), "block.narrow") in times(run, "op,line,module")
+    assert "compiled-lines-missing" not in findings(run, "info")
+
+
+def test_operators_on_fake_tensors_are_compile_time_and_in_no_rate(tmp_path):
+    with tracelamp.profile(tmp_path):
+        torch.compile(lambda x: x @ x, backend="aot_eager")(torch.ones(64, 64))
+    run = tracelamp.load(tmp_path)
+    assert run.top("op")["op"][0] == "[compiling]"
+    assert run.top("op", where="op=aten::mm")["count"].to_list() == [1]
+    assert run.sql("SELECT sum(count), sum(flops) FROM rates WHERE op LIKE 'aten::m%'").row(0) == (
+        1,
+        2 * 64**3,
+    )

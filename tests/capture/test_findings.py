@@ -49,7 +49,7 @@ FAULTY = """
     def fail(*arguments):
         raise RuntimeError("planted")  # planted
 
-    LineLog.save = fail
+    LineLog.take = fail
     sys.path.insert(0, ".")
     import sglang
     time.sleep(0.2)

@@ -89,7 +89,7 @@ def test_children_are_ranks_and_their_parent_is_not(tmp_path, method):
 
 
 @pytest.mark.parametrize("method", ["spawn", "fork"])
-def test_dataloader_workers_are_not_ranks_and_run_unrecorded(tmp_path, method):
+def test_dataloader_workers_are_not_ranks_and_run_no_profiler_of_torchs(tmp_path, method):
     script = Script(
         tmp_path,
         TRAIN
@@ -100,7 +100,7 @@ def test_dataloader_workers_are_not_ranks_and_run_unrecorded(tmp_path, method):
             return 10
         def __getitem__(self, row):
             row = self.transform(torch.ones(4)).detach()
-            assert sys.gettrace() is None and not torch.autograd._profiler_enabled()
+            assert not torch.autograd._profiler_enabled()
             return row
 
     if __name__ == "__main__":

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+import types
 import weakref
 
 import pytest
@@ -163,6 +164,16 @@ def test_modules_of_a_model_that_is_never_called_and_of_twin_models(out):
         "ReLU",
         "[no module]",
     }
+
+
+def test_models_of_one_class_are_called_what_the_job_calls_them(out):
+    vae, critic = (nn.Sequential(nn.Linear(2, 2)) for _ in range(2))
+    holder = types.SimpleNamespace(teacher=nn.Sequential(nn.Linear(2, 2)))
+    with tracelamp.profile(out):
+        for model in [holder.teacher]:
+            model(critic(vae(torch.ones(2))))
+    called = {module for module, op in times(tracelamp.load(out), "module,op") if op == "aten::linear"}
+    assert called == {"vae.0", "critic.0", "teacher.0"}
 
 
 def test_it_leaves_nothing_behind_in_the_job(out):

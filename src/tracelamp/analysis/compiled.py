@@ -1,10 +1,12 @@
 """What is particular to compiled programs: how their lines are known, their fusions and their compilations."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from tracelamp.analysis.top import top
 from tracelamp.analysis.view import View
+from tracelamp.common.runfolder import CompileCause
 from tracelamp.model.owners import NO_PROGRAM
 from tracelamp.model.trace import Compilation
 
@@ -51,10 +53,28 @@ def compilations(view: View) -> list[Compilation]:
     counted = view.recording.compilations
     found = [made for rank in {window.rank for window in view.windows} for made in counted.get(rank, [])]
     found += [made for window in view.windows if window.rank not in counted for made in window.compilations]
-    times, durations = Counter[str](), Counter[str]()
+    by_function: dict[str, list[Compilation]] = {}
     for made in found:
-        times[made.function] += made.times
-        durations[made.function] += made.duration
-    return [
-        Compilation(function, times[function], duration) for function, duration in durations.most_common()
-    ]
+        by_function.setdefault(made.function, []).append(made)
+    summed = (
+        Compilation(
+            function,
+            sum(made.times for made in same),
+            sum(made.duration for made in same),
+            same[0].line,
+            _summed(cause for made in same for cause in made.graph_breaks),
+            _summed(cause for made in same for cause in made.recompiles),
+        )
+        for function, same in by_function.items()
+    )
+    return sorted(summed, key=lambda made: -made.duration)
+
+
+def _summed(causes: Iterable[CompileCause]) -> tuple[CompileCause, ...]:
+    """The costliest first."""
+    known: dict[tuple[str, str], CompileCause] = {}
+    for cause in causes:
+        total = known.setdefault((cause.line, cause.reason), replace(cause, times=0, duration_ns=0))
+        total.times += cause.times
+        total.duration_ns += cause.duration_ns
+    return tuple(sorted(known.values(), key=lambda cause: -cause.duration_ns))

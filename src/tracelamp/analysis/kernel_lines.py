@@ -17,8 +17,12 @@ def how_to_get_a_line(works: Works) -> str:
     """Empty where the trace has one."""
     if is_mostly_uncaptured(works):
         return "For its line, record the graph's capture too, or turn graphs off."
-    if _is_most(_ending_in(works, Meaning.GENERATED), works):
-        return "It is compiled: for the model's own line, record once with TORCHDYNAMO_DISABLE=1."
+    lacks_origins = any(
+        not window.process.is_ours or any(at.code == "compiled-lines-missing" for at in window.findings)
+        for window, _ in works
+    )
+    if lacks_origins and _is_most(_ending_in(works, Meaning.GENERATED), works):
+        return "It is compiled: for the model's own line, record with tracelamp run --compiled-lines."
     if (
         all(window.lines == "none" and not window.fused_ops for window, _ in works)
         and heaviest(works, "program") is None

@@ -15,6 +15,7 @@ from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.loading.windows import Recording
 from tracelamp.measures.measure import Selected
 from tracelamp.measures.periods import Periods, whole_steps
+from tracelamp.measures.workers import WorkerTime
 from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.intervals import Intervals
@@ -116,6 +117,11 @@ class View:
             else:
                 self._works[metric] = [
                     (window, self.filtered(window, window.work[metric])) for window in self.windows
+                ]
+            if metric == "host" and any(condition.key == "thread" for condition in self.selection.where):
+                self._works[metric] = [
+                    (at, Work.joined([work, self.filtered(at, at.measure(WorkerTime).work)]))
+                    for at, work in self._works[metric]
                 ]
         return self._works[metric]
 

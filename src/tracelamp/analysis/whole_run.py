@@ -12,7 +12,7 @@ from tracelamp.model.history import History
 _MOST_POINTS = 400
 _POINTS_IN_ALL = 20_000
 _NEIGHBOURS = 20
-_COLD_STEPS = 2
+COLD_STEPS = 2
 
 
 @dataclass
@@ -107,7 +107,7 @@ def _cost(log: Array, entry: WindowEntry) -> WindowCost:
     if len(inside):
         stages, counts = np.unique(inside["stage"], return_counts=True)
         inside, log = (rows[rows["stage"] == stages[counts.argmax()]] for rows in (inside, log))
-    plain = log[(log["recorded"] == 0) & (log["step"] >= _COLD_STEPS)]
+    plain = log[(log["recorded"] == 0) & (log["step"] >= COLD_STEPS)]
     before, after = plain[plain["step"] < first][-_NEIGHBOURS:], plain[plain["step"] > last][:_NEIGHBOURS]
     before_ns, during_ns, after_ns = (_quantile(rows, 0.5) for rows in (before, inside, after))
     return WindowCost(

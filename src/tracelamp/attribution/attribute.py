@@ -36,6 +36,7 @@ class _Attribution:
         self._parent, self._stack, self._step, self._shape = (none(count) for _ in range(4))
         self._path, self._python = none(count), none(count)
         self._stretches = [(none(0), none(0), none(0), none(0), none(0))]
+        self._main, self._for_collectives = NONE, Waits.of(0)
         self._meanings: list[int] = trace.meanings.tolist()
         events = trace.memory
         self._memory = Work(
@@ -72,19 +73,22 @@ class _Attribution:
         continues_from = none(len(trace.spans))
         continues_from[nodes[forward >= 0]] = self._forward_stacks(forward[forward >= 0])
 
+        main = self._main = threads.main_track(trace, nodes)
         working, self._memory.step = self._working_tracks(hosts), steps.at(trace.memory.time)
         trace.findings += self._left_out([thread for thread in hosts if thread.track not in working])
         host_parts = []
+        self._for_collectives = handoffs.waits_for_collectives(trace, main)
         while hosts:
             thread = hosts.pop()
             parts = self._host_work(thread, continues_from[thread.rows])
             host_parts += parts if thread.track in working else []
         work: dict[Metric, Work] = {"host": Work.joined(host_parts), "device": self._device_work(steps)}
         work["memory"] = self._memory.take(self._memory.time > 0).summed()
+        worker_work = self._worker_work(steps)
         unowned = self._merger.stacks.push(NONE, Frame("unowned", PYTHON))
         stacks = self._merger.stacks.build()
         on_device = np.flatnonzero(is_device_work(trace.spans.kind))
-        main, streams = threads.main_track(trace, nodes), Streams(trace, self._parent)
+        streams = Streams(trace, self._parent)
         waits = Waits.joined(syncs.find(streams), handoffs.find(streams, main, nodes))
         stretches = PythonStretches(*map(np.concatenate, zip(*reversed(self._stretches), strict=True)))
         edges = Edges.joined(
@@ -112,6 +116,7 @@ class _Attribution:
             owners_of(stacks),
             work,
             self._memory,
+            worker_work,
         )
 
     def _matched_by_order(self, work: Array) -> Array:
@@ -134,6 +139,7 @@ class _Attribution:
         for thread in () if trace.process.is_ours else idle:
             # The measure of collectives reads those, on whichever thread they are.
             is_read = Meaning.COLLECTIVE.among(trace.meanings[trace.spans.name[thread.rows]])
+            is_read = thread.tree.innermost(is_read) != NONE
             if thread.track in trace.timelines or not is_read.all():
                 names.append(trace.tracks[thread.track].name)
         return [Finding("threads-left-out", len(names), some_of(names))] if names else []
@@ -197,10 +203,22 @@ class _Attribution:
     def _working_tracks(self, hosts: list[Thread]) -> set[int]:
         """Threads that run operators or steps. If there are none, those that run Python or annotations."""
         kind = self._trace.spans.kind
-        working = {thread.track for thread in hosts if (kind[thread.rows] == Kind.OP).any()}
+        working = {thread.track for thread in hosts if self._runs_operators(thread)}
         working |= {step.track for step in self._trace.steps} & {thread.track for thread in hosts}
+        if self._trace.process.is_ours:  # Our own reader has left out the threads that only waited.
+            working |= set(self._trace.timelines)
         annotated = {thread.track for thread in hosts if (kind[thread.rows] == Kind.ANNOTATION).any()}
         return working or set(self._trace.timelines) or annotated
+
+    def _runs_operators(self, thread: Thread) -> bool:
+        """gloo's threads do not count: they spend most of a collective waiting for their peers."""
+        trace, rows = self._trace, thread.rows
+        is_op = trace.spans.kind[rows] == Kind.OP
+        is_collective = Meaning.COLLECTIVE.among(trace.meanings[trace.spans.name[rows]])
+        is_for_collectives = (
+            thread.track != self._main and (is_collective & (thread.tree.parent == NONE)).any()
+        )
+        return bool(is_op.any() and (not is_for_collectives or is_runtime_call(trace.spans.kind[rows]).any()))
 
     def _host_work(self, thread: Thread, continues_from: Array) -> list[Work]:
         rows, gaps = thread.rows, thread.gaps
@@ -210,6 +228,8 @@ class _Attribution:
         self._own_memory(thread, forward)
         is_op = self._trace.spans.kind[rows] == Kind.OP
         gap_stack = self._stacks(pick(path, gaps.span), gaps.python, pick(forward, gaps.span))
+        if thread.track == self._main:
+            self._name_waits(gaps, gap_stack)
         gap_shape, track = pick(shape, gaps.span), np.full(len(gaps.time), thread.track, np.int32)
         self._stretches.append((track, gaps.start, gaps.start + gaps.time, gap_stack, gap_shape))
         tables = [
@@ -217,6 +237,33 @@ class _Attribution:
             Work(gap_stack, gap_shape, gaps.step, gaps.time, np.zeros_like(gaps.time)).summed(),
         ]
         return [replace(work, track=np.full(len(work), thread.track, np.int32)) for work in tables]
+
+    def _name_waits(self, gaps: threads.Gaps, stack: Array) -> None:
+        """A wait for a collective has no span of its own, and would pass for Python."""
+        trace, waits = self._trace, self._for_collectives
+        at = np.searchsorted(gaps.start, waits.source_time) - 1
+        is_gap = pick(gaps.start + gaps.time, at) >= waits.source_time
+        at, first = np.unique(at[is_gap], return_index=True)
+        name = trace.spans.name[waits.source[is_gap][first]]
+        groups, samples = group(stack[at], name)
+        rows = [
+            self._merger.stacks.push(
+                self._merger.without_trailing(row, ("unowned",)),
+                Frame("op", f"[waiting for {trace.names[collective]}]", category="communication"),
+            )
+            for row, collective in zip(stack[at][samples].tolist(), name[samples].tolist(), strict=True)
+        ]
+        stack[at] = np.array(rows, np.int32)[groups]
+
+    def _worker_work(self, steps: StepIndex) -> Work:
+        tables = []
+        for batch in self._trace.workers:
+            time, python = batch.timeline.time, batch.timeline.stack[:-1]
+            count, track = np.zeros(len(python), np.int64), np.full(len(python), batch.track)
+            work = Work(python, none(len(python)), steps.at(time[:-1]), np.diff(time), count, track)
+            tables.append(work.take(python != NONE).summed())
+        work = Work.joined(tables)
+        return replace(work, stack=self._stacks(none(len(work)), work.stack, none(len(work))))
 
     def _own_memory(self, thread: Thread, forward: Array) -> None:
         events = np.flatnonzero(self._trace.memory.track == thread.track)

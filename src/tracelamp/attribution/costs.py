@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tracelamp.attribution.compiling import compiling
 from tracelamp.model.arrays import NONE, Array, find, pick
 from tracelamp.model.costs import UNTYPED_LIST, CostedSpans
 from tracelamp.model.meanings import Meaning
@@ -14,6 +15,7 @@ def costed_spans(trace: Trace, parent: Array) -> CostedSpans:
         # On a CPU, an operator over a list calls one for each tensor, whose type is known.
         is_typed = np.array([cost.dtype != UNTYPED_LIST for cost in costs.table], np.bool_)
         ops = _outermost(trace, costs.rows[is_typed[costs.cost]])
+        ops = ops[~compiling(trace).holds(spans.start[ops])]  # Those ran on fake tensors.
         return CostedSpans(ops, ops, _cost_of(trace, ops))
     kernels = np.flatnonzero(spans.kind == Kind.KERNEL).astype(np.int32)
     kernels = kernels[~(Meaning.COLLECTIVE | Meaning.TRANSFER).among(trace.meanings)[spans.name[kernels]]]

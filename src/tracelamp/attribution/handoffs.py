@@ -1,16 +1,17 @@
 """Finds where the main thread hands work to another, and where it waits with no call that says so."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tracelamp.attribution.streams import Streams
 from tracelamp.attribution.threads import stack_at
-from tracelamp.model.arrays import NONE, Array, pick
+from tracelamp.model.arrays import NONE, Array, none, pick
 from tracelamp.model.edges import EdgeKind, Waits
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.meanings import Meaning
-from tracelamp.model.trace import Kind, Trace
+from tracelamp.model.trace import Kind, Trace, is_device_work
 
 # A thread that was blocked goes on within this time, or on a crowded machine within this share of its wait.
 _WAKE_UP_NS, _WAKE_UP_SHARE = 1_000_000, 0.25
@@ -27,7 +28,7 @@ def find(streams: Streams, main: int, backward_nodes: Array) -> Waits:
     launching = set(np.unique(spans.track[streams.launch[streams.launch != NONE]]).tolist())
     found = [
         waits
-        for track in sorted((autograd | launching) - {main})
+        for track in sorted((autograd | (launching - set(trace.handoffs.track.tolist()))) - {main})
         for waits in _with_thread(thread, _Thread(trace, track), is_autograd=track in autograd)
     ]
     if not len(streams):
@@ -41,7 +42,27 @@ def find(streams: Streams, main: int, backward_nodes: Array) -> Waits:
         )
     elif not Meaning.SYNC.among(trace.meanings).any():  # Some collectors keep only the calls that launch.
         found += [_with_unrecorded_syncs(_Thread(trace, track), streams) for track in sorted(launching)]
-    return Waits.joined(*found)
+    return Waits.joined(*found, _between_spans(trace, trace.handoffs))
+
+
+def waits_for_collectives(trace: Trace, main: int) -> Waits:
+    """Those in which the main thread did nothing until a collective on another thread had ended."""
+    rows = host_collectives(trace, main)
+    if main == NONE or not len(rows) or is_device_work(trace.spans.kind).any():
+        return Waits.of(0)
+    return _Thread(trace, main).silent_waits(EdgeKind.HANDOFF, rows, trace.spans.start[rows], 0)
+
+
+def _between_spans(trace: Trace, waits: Waits) -> Waits:
+    """With the nearest span at each end, where its thread has one, so that they are edges too."""
+    source, target = none(len(waits)), none(len(waits))
+    for track in np.unique(np.append(waits.track, waits.source_track)).tolist():
+        thread, woke, waited = _Thread(trace, track), waits.source_track == track, waits.track == track
+        source[woke], target[waited] = (
+            thread.span_before(waits.source_time[woke]),
+            thread.span_after(waits.end[waited]),
+        )
+    return replace(waits, source=source, target=target)
 
 
 def host_collectives(trace: Trace, main: int) -> Array:
@@ -165,7 +186,7 @@ def _with_host_collectives(main: _Thread, rows: Array) -> Iterator[Waits]:
         return
     trace, spans = main.trace, main.trace.spans
     start = spans.start[rows]
-    seen = main.silent_waits(EdgeKind.HANDOFF, rows, start, 0)
+    seen = waits_for_collectives(trace, main.track)
     yield seen
     # One that ended in time was needed by the optimizer, or at the latest by the end of its step.
     updates = main.start[Meaning.OPTIMIZER_STEP.among(trace.meanings)[spans.name[main.rows]]]

@@ -10,6 +10,7 @@ from tracelamp.model.arrays import NONE, Interner
 from tracelamp.model.categories import COMPOSITE
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import (
+    COMPILING,
     NO_CALL,
     NO_FUNCTION,
     NO_KERNEL,
@@ -69,6 +70,10 @@ def _entering(outer: _State, frame: Frame) -> _State:
     if frame.kind == "python":
         if frame.role == "backward":
             outer = outer._replace(phase="backward")
+        elif frame.role == "generated" and outer.line_role == _FORWARD_LINE:
+            outer = outer._replace(line_role="framework")  # One backward node has the kernels of many lines.
+        elif frame.role == "compile":
+            outer = outer._replace(op=COMPILING)
         if not frame.path or outer.line_role == _FORWARD_LINE or not takes_over(frame.role, outer.line_role):
             return outer
         line, function = f"{frame.path}:{frame.line}", f"{frame.name} ({frame.path})"
@@ -91,6 +96,8 @@ def _entering(outer: _State, frame: Frame) -> _State:
         return outer._replace(
             kernel=frame.name, op=op, category=_kernel_category(outer, frame), call=frame.call or NO_CALL
         )
+    if outer.op == COMPILING or frame.meaning & Meaning.COMPILE:  # Operators in there run on fake tensors.
+        return outer._replace(op=COMPILING, range=frame.name if frame.kind == "annotation" else outer.range)
     if frame.kind == "runtime" and outer.call == NO_CALL:  # A driver call inside it is its own doing.
         outer = outer._replace(call=frame.name)
     if frame.kind == "annotation":

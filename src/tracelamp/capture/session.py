@@ -11,6 +11,7 @@ from tracelamp.capture.frameworks import xla_server
 from tracelamp.capture.frameworks.base import Framework, GpuClaim
 from tracelamp.capture.frameworks.registry import FRAMEWORKS, current_rank
 from tracelamp.capture.lines.backend import LinesBackend
+from tracelamp.capture.lines.framework_help import FrameworkHelp
 from tracelamp.capture.policy.request import Request
 from tracelamp.capture.policy.state import Policy
 from tracelamp.capture.policy.steps import Source
@@ -82,9 +83,10 @@ class Session:
                 by_collector.setdefault(backend.collector, backend)
         if "python" in request.left_out:
             return [*by_collector.values()]
-        modules = next(filter(None, (framework.module_calls() for framework in self._frameworks)), None)
+        others = [*by_collector.values()]
+        offered = next(filter(None, (at.help_with_lines() for at in self._frameworks)), FrameworkHelp())
         # Last to start and first to stop, so that it does not trace the others.
-        return [*by_collector.values(), LinesBackend(self.working_folder, modules)]
+        return [*others, LinesBackend(self.working_folder, offered, others, self.helper_threads())]
 
     def entered(self, state: State, source: Source) -> None:
         if state is State.STOPPED:

@@ -38,6 +38,12 @@ def run(
     stages: recording.Stages = None,
     min_batch: recording.MinBatch = None,
     memory: recording.Memory = False,
+    compiled_lines: Annotated[
+        bool,
+        typer.Option(
+            "--compiled-lines", help="Give torch.compile's kernels their lines. It compiles afresh, once."
+        ),
+    ] = False,
     standby: Annotated[
         bool, typer.Option("--standby", help="Record nothing until tracelamp capture asks.")
     ] = False,
@@ -113,6 +119,8 @@ def run(
             {"folder": str(folder.absolute()), "request": asdict(request), "launcher": _LAUNCHER}
         ),
     }
+    if compiled_lines:
+        environment["INDUCTOR_PROVENANCE"] = "1"
     if standby:
         options.say(f"in standby. Record with: tracelamp capture {quoted(folder)}")
     if listener:

@@ -66,8 +66,8 @@ _RECORDING = {
     "other-thread-missed": Entry(
         "warning",
         "threads",
-        "Another thread was working while the window was open. Its operators and lines are not recorded.",
-        "Open tracelamp.profile() or mark recorder.step() on the thread that does the work.",
+        "Another thread was working while the window was open. Its operators are not recorded: their time is in its lines.",
+        "For its operators, open tracelamp.profile() or mark recorder.step() on that thread.",
     ),
     "other-profiler-active": Entry(
         "warning",
@@ -476,7 +476,13 @@ _AUDIT = {
         "warning",
         "compilations",
         "Some functions were compiled again after their first use.",
-        "Keep their arguments' shapes, types and static values the same. jax_explain_cache_misses says why.",
+        "Keep their arguments' shapes, types and static values the same. For JAX, jax_explain_cache_misses says why.",
+    ),
+    "compiled-lines-missing": Entry(
+        "info",
+        "compilations",
+        "Kernels from torch.compile have the line of the compiled function, and not their own.",
+        "Record with tracelamp run --compiled-lines, or INDUCTOR_PROVENANCE=1. Inductor then compiles afresh, once.",
     ),
     "low-coverage": Entry(
         "warning",

@@ -5,7 +5,20 @@ import sys
 from collections.abc import Sequence
 from typing import Literal
 
-Role = Literal["user", "model", "library", "framework", "generated", "backward", "import", "compile"]
+Role = Literal[
+    "user",
+    "model",
+    "library",
+    "framework",
+    "generated",
+    "backward",
+    "import",
+    "compile",
+    "wait",
+    "select",
+    "take",
+    "fetch",
+]
 
 LINE_WORTH = {"user": 3, "model": 3, "library": 2, "framework": 1, "backward": 1}
 
@@ -46,6 +59,16 @@ _COMPILER_ENTRIES = {
     ("jax/_src/interpreters/mlir.py", "lower_jaxpr_to_module"),
 }
 _SAMPLE_MODELS = ("lightning/pytorch/demos/", "pytorch_lightning/demos/", "jax/example_libraries/")
+# Where a thread blocks, an event loop waits, an item is taken from a queue, and a DataLoader makes a batch.
+_BETWEEN_THREADS: dict[tuple[str, str], Role] = {
+    ("threading.py", "wait"): "wait",
+    ("threading.py", "join"): "wait",
+    ("selectors.py", "select"): "select",
+    ("queue.py", "get"): "take",
+    ("multiprocessing/queues.py", "get"): "take",
+    ("torch/utils/data/_utils/fetch.py", "fetch"): "fetch",
+}
+WAITING_ROLES = ("wait", "select", "take")
 _BACKWARD_CALLS = frozenset({"backward", "grad"})
 
 
@@ -113,6 +136,11 @@ def package_role(inside: str, function: str) -> Role:
     if _top_name(inside) in _FRAMEWORKS:
         return "framework"
     return "model" if name.startswith("forward") or "/models/" in inside else "library"
+
+
+def role_between_threads(path: str, function: str) -> Role | None:
+    """For a function of the standard library or a framework, by its path as shown."""
+    return _BETWEEN_THREADS.get((path, function))
 
 
 def is_framework(package: str) -> bool:

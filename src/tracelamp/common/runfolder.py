@@ -11,20 +11,22 @@ from typing import Any
 
 from tracelamp.common.text import encodable
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 WINDOW_RECORD = "window.json"
 TORCH_TRACE = "torch.trace.json"
 LINE_LOG = "lines.bin"
+WORKER_LOG = "worker-"  # What the name of each begins with.
 STEP_LOG = "steps.bin"
 REPORT_PAGE = "report.html"
 CLOCK_MARK = "tracelamp::clock"
 
 # The line log is pairs of little-endian int64, (time, token). With place = code << LINE_BITS | line,
 # `place` moves to a line, `-place` enters a frame, LEAVE ends one and LEAVE_ALL every one. Code 0 stands
-# for module calls, whose "line" is the module's number.
+# for module calls, whose "line" is the module's number. SAMPLED says that the stack is a sample, and WAKES
+# that the thread has woken another.
 LINE_BITS = 24
-LEAVE, LEAVE_ALL = 0, 1
+LEAVE, LEAVE_ALL, SAMPLED, WAKES = range(4)
 # Starts the name of a module that no model holds, which goes under the module that called it.
 IN_ITS_CALLER = "."
 
@@ -135,6 +137,35 @@ class SlowStep:
 
 
 @dataclass
+class SourceFrame:
+    path: str
+    function: str
+    line: int
+    role: str
+    source: str
+
+
+@dataclass
+class Origin:
+    """Where in the model a compiled kernel comes from."""
+
+    frames: list[SourceFrame]  # Outermost first.
+    module: str  # Its path from the module that was compiled.
+    is_one_of_several: bool
+
+
+@dataclass
+class CompileCause:
+    """A graph break, or a reason for compiling again."""
+
+    line: str
+    source: str
+    reason: str
+    times: int = 0
+    duration_ns: int = 0  # Of the compilations that it caused.
+
+
+@dataclass
 class Compilations:
     """Of one function, over the whole job."""
 
@@ -142,6 +173,9 @@ class Compilations:
     duration_ns: int = 0
     first_step: int = 0
     later_times: int = 0  # In steps after its first.
+    line: str = ""
+    graph_breaks: list[CompileCause] = field(default_factory=list)
+    recompiles: list[CompileCause] = field(default_factory=list)
 
 
 @dataclass

@@ -137,7 +137,8 @@ def _add_whole_runs(recording: Recording, processes: list[OwnProcess]) -> None:
     for process, rank in zip(processes, ranks.of_processes(processes, recording.windows), strict=True):
         manifest = process.manifest
         if counted := [
-            Compilation(name, at.times, at.duration_ns) for name, at in manifest.compilations.items()
+            Compilation(name, at.times, at.duration_ns, at.line, tuple(at.graph_breaks), tuple(at.recompiles))
+            for name, at in manifest.compilations.items()
         ]:
             recording.compilations.setdefault(rank, []).extend(counted)
         if len(process.log):

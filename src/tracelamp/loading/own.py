@@ -3,14 +3,13 @@
 import os
 import socket
 import time
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracelamp.common import runfolder
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.lifecycle import State
-from tracelamp.common.runfolder import Manifest
+from tracelamp.common.runfolder import Compilations, Manifest
 from tracelamp.common.text import duration, plural
 from tracelamp.liveness import is_alive
 from tracelamp.model.arrays import Array, none
@@ -70,10 +69,11 @@ class OwnProcess:
     def findings(self) -> list[Finding]:
         manifest = self.manifest
         found = findings_from(manifest.findings)
-        again = {name: at.later_times for name, at in manifest.compilations.items() if at.later_times}
+        again = [(name, at) for name, at in manifest.compilations.items() if at.later_times]
         if again:
-            detail = some_of(f"{name} \u00d7{times}" for name, times in Counter(again).most_common())
-            found.append(Finding("recompiled", sum(again.values()), detail))
+            again.sort(key=lambda pair: -pair[1].later_times)
+            detail = some_of(f"{name} \u00d7{at.later_times}{_why_again(at)}" for name, at in again)
+            found.append(Finding("recompiled", sum(at.later_times for _, at in again), detail))
         if manifest.slow_steps:
             worst = manifest.slow_steps[0]
             detail = f"step {worst.step} took {duration(worst.duration_ns)}"
@@ -95,3 +95,8 @@ class OwnProcess:
         elif asked and 0 < recorded < asked and first[-1].ended_by not in ("steps", "budget", "overflow"):
             found.append(Finding("fewer-steps", 1, f"{recorded} of {asked}"))
         return found
+
+
+def _why_again(counted: Compilations) -> str:
+    cause = max(counted.recompiles, key=lambda cause: cause.duration_ns, default=None)
+    return f" at {cause.line}: {cause.reason}" if cause else ""

@@ -20,6 +20,7 @@ from tracelamp.measures.measure import Measure
 from tracelamp.measures.path import LocalPath
 from tracelamp.measures.periods import Periods
 from tracelamp.measures.waste import Waste
+from tracelamp.measures.workers import WorkerTime
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.summary import Summary
 from tracelamp.model.work import Work
@@ -39,6 +40,7 @@ MEASURES: tuple[type[Measure], ...] = (
     Copies,
     Collectives,
     Allocations,
+    WorkerTime,
 )
 
 

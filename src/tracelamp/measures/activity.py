@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tracelamp.attribution.compiling import compiling
 from tracelamp.measures.completion import bounds
 from tracelamp.measures.device_states import DeviceStates
 from tracelamp.measures.graph import Graph, are_syncs
@@ -85,13 +86,7 @@ class Activity:
 
     @cached_property
     def compiling(self) -> Intervals:
-        cover = self.cover(self.meaning(Meaning.COMPILE))
-        stacks = self.attributed.trace.python_stacks
-        inside = stacks.nearest(stacks.ending_in(lambda frame: frame.role == "compile")) != NONE
-        for timeline in self.attributed.trace.timelines.values() if inside.any() else ():
-            during = pick(inside, timeline.stack[:-1], False)
-            cover |= Intervals.of(timeline.time[:-1][during], timeline.time[1:][during])
-        return cover
+        return compiling(self.attributed.trace)
 
     @cached_property
     def syncs(self) -> Array:

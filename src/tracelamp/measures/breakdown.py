@@ -12,6 +12,7 @@ from tracelamp.model.arrays import NONE, Array, runs, sum_by
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.trace import Kind
+from tracelamp.model.work import in_steps
 
 BUSY_PARTS = ("compute", "communication", "copies")
 # The device is starved in these. They are in order of precedence, where the host does several at once.
@@ -128,7 +129,7 @@ def _on_devices(activity: Activity, time: Array) -> dict[str, Array]:
 
 def _by_phase(activity: Activity, time: Array) -> dict[str, Array]:
     attributed = activity.attributed
-    work = attributed.work["host"]
+    work = in_steps(attributed.trace, attributed.work["host"])
     step = work.step if attributed.trace.steps else np.full(len(work), NONE)
     parts = {}
     for name in PHASES[:-1]:

@@ -41,3 +41,4 @@ class Attributed:
     owners: Owners
     work: dict[Metric, Work]
     memory_owners: Work  # A row for each of the trace's memory events.
+    worker_work: Work

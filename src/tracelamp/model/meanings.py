@@ -49,6 +49,7 @@ class Meaning(IntFlag):
     MATRIX_PRODUCT = auto()  # Of two matrices, with no batch dimension, as in a linear layer.
     BATCHED_PRODUCT = auto()
     UNFUSED_ATTENTION = auto()  # The framework's attention, where no fused kernel would take its inputs.
+    GRAPH_CALL = auto()  # It runs one of torch.compile's graphs.
     JIT_CALL = auto()  # It runs one compiled program.
     AWAITS_RUNTIME = auto()  # A Python function that waits until such programs have run.
 

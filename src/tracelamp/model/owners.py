@@ -20,6 +20,7 @@ OWNER_KEYS = (
 KEYS = (*OWNER_KEYS, "step", "stage", "rank", "shape", "thread", "stream", "dtype")
 
 PYTHON = "[python]"
+COMPILING = "[compiling]"
 NO_LAUNCH = "[no launch]"
 NO_OP = "[no op]"
 NO_KERNEL = "[no kernel]"

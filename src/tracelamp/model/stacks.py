@@ -34,6 +34,7 @@ class Frame(NamedTuple):
 
 BACKWARD = Frame("backward", "[backward]")
 INFERRED = Frame("inferred", "[inferred]")
+SAMPLE = Frame("inferred", "[sampled]")
 
 
 @dataclass

@@ -7,16 +7,20 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tracelamp.common.findings import Finding
+from tracelamp.common.runfolder import CompileCause
 from tracelamp.model.arrays import Array
 from tracelamp.model.attributes import Attributes
 from tracelamp.model.costs import Costs
 from tracelamp.model.devices import Device, Peak
-from tracelamp.model.edges import Edges
+from tracelamp.model.edges import Edges, Waits
 from tracelamp.model.intervals import Intervals
 from tracelamp.model.stacks import Frame, Stacks
 
 # A reader that pairs a call with its work by their order, for want of an id, gives them one from here up.
 INFERRED_CORRELATIONS_FROM = 2**62
+
+# A pause's activity, for time that went to the line tracer itself.
+TRACING = "tracing"
 
 
 class Kind(IntEnum):
@@ -50,6 +54,7 @@ class Track(NamedTuple):
     thread: str
     name: str
     python: bool = False
+    is_beside: bool = False  # It only runs Python beside the steps, so its time is no part of theirs.
 
 
 class Step(NamedTuple):
@@ -78,8 +83,8 @@ def paused(pauses: list[Pause], activity: str) -> Intervals:
 
 
 def host_paused(pauses: list[Pause]) -> Intervals:
-    """When neither operators nor Python were recorded."""
-    return paused(pauses, "ops") & paused(pauses, "python")
+    """When neither operators nor Python were recorded, or the time was the tracer's own."""
+    return (paused(pauses, "ops") & paused(pauses, "python")) | paused(pauses, TRACING)
 
 
 class FusedOp(NamedTuple):
@@ -95,6 +100,9 @@ class Compilation(NamedTuple):
     function: str
     times: int
     duration: int
+    line: str = ""
+    graph_breaks: tuple[CompileCause, ...] = ()
+    recompiles: tuple[CompileCause, ...] = ()
 
 
 @dataclass
@@ -171,6 +179,16 @@ class Timeline:
 
 
 @dataclass
+class Worker:
+    """A DataLoader's worker, while it made one batch. That may have been before or after the window."""
+
+    track: int
+    timeline: Timeline
+    busy: int
+    idle: int  # Before it.
+
+
+@dataclass
 class Process:
     host: str = ""
     pid: str = ""
@@ -237,6 +255,8 @@ class Trace(Header):
     edges: Edges  # Those that the file draws as flows. Attribution finds the rest.
     python_stacks: Stacks
     timelines: dict[int, Timeline]  # By the track of the thread's operators.
+    handoffs: Waits  # Those that the line tracer saw.
+    workers: list[Worker]
     graphs: Graphs
     costs: Costs
     memory: MemoryEvents

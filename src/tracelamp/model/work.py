@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tracelamp.model.arrays import Array, group, none, sum_by
+from tracelamp.model.trace import Header
 
 Metric = Literal["device", "host", "memory", "critical"]
 # Those that a window has by itself. The critical path can run through several.
@@ -52,6 +53,12 @@ class Work:
 
     def take(self, rows: Array) -> "Work":
         return Work(*(column[rows] for column in vars(self).values()))
+
+
+def in_steps(trace: Header, work: Work) -> Work:
+    """Without the threads that run beside them."""
+    beside = [number for number, track in enumerate(trace.tracks) if track.is_beside]
+    return work.take(~np.isin(work.track, beside)) if beside else work
 
 
 @dataclass

@@ -11,7 +11,7 @@ from tracelamp.common.findings import Finding
 from tracelamp.common.text import natural, plural
 from tracelamp.model.arrays import NONE, Array, Interner, none, pick, runs, stable_order
 from tracelamp.model.devices import Device
-from tracelamp.model.edges import EdgeKind, Edges
+from tracelamp.model.edges import EdgeKind, Edges, Waits
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.stacks import StackBuilder
 from tracelamp.model.trace import (
@@ -28,6 +28,7 @@ from tracelamp.model.trace import (
     Timeline,
     Trace,
     Track,
+    Worker,
     is_device_work,
 )
 from tracelamp.readers import dialects, encoded, graphs, hardware, python_frames, sampling
@@ -69,6 +70,8 @@ class TraceBuilder:
     steps_are_counted: bool = False
     stacks: StackBuilder = field(default_factory=StackBuilder)
     timelines: dict[int, Timeline] = field(default_factory=dict)
+    handoffs: Waits = field(default_factory=lambda: Waits.of(0))
+    workers: list[Worker] = field(default_factory=list)
     lines: Literal["exact", "def", "none"] = "none"
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     devices: dict[str, Device] = field(default_factory=dict)  # As the file lists them.
@@ -177,6 +180,14 @@ class TraceBuilder:
             edges=self._backward_edges(),
             python_stacks=self.stacks.build(),
             timelines=timelines,
+            handoffs=replace(
+                self.handoffs,
+                **{at: getattr(self.handoffs, at) - origin for at in ("start", "end", "source_time")},
+            ),
+            workers=[
+                replace(at, timeline=Timeline(at.timeline.time - origin, at.timeline.stack))
+                for at in self.workers
+            ],
             graphs=Graphs([], none(0)),
             costs=encoded.costs(self.columns.get("cost"), texts),
             memory=replace(self.memory, time=self.memory.time - origin).in_order(),
@@ -288,6 +299,11 @@ class TraceBuilder:
         )
         self.steps = [step._replace(track=int(new_track[step.track])) for step in self.steps]
         self.timelines = {int(new_track[track]): line for track, line in self.timelines.items()}
+        self.workers = [replace(worker, track=int(new_track[worker.track])) for worker in self.workers]
+        waits = self.handoffs
+        self.handoffs = replace(
+            waits, track=new_track[waits.track], source_track=new_track[waits.source_track]
+        )
         return [texts[at] for at in order], tracks
 
     def _sort(self) -> None:

@@ -14,11 +14,13 @@ from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding
 from tracelamp.common.runfolder import WindowRecord
 from tracelamp.common.text import duration, plural
-from tracelamp.model.arrays import NONE, Array, pick
+from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.intervals import union_ns
-from tracelamp.model.trace import Kind, Pause, Process, Step, Timeline, Track
-from tracelamp.readers import closing_sync, line_log, masking, registry
+from tracelamp.model.trace import Kind, Pause, Process, Step, Track
+from tracelamp.readers import closing_sync, masking, registry
 from tracelamp.readers.builder import TraceBuilder
+from tracelamp.readers.lines.window import add_lines
+from tracelamp.readers.lines.workers import add_workers
 from tracelamp.readers.records import findings_from, read_record
 from tracelamp.readers.streams import Progress
 
@@ -26,7 +28,6 @@ _Clock = Callable[[Array], Array]
 
 _MOST_DRIFT = 0.001
 _WIDEST_MARK_NS = 20_000
-_IMPORTS_WORTH_SAYING_NS = 50_000_000
 
 
 class _CollectorEntry(msgspec.Struct):
@@ -68,7 +69,8 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
     )
     if "lines" in record.backends:
         try:
-            _add_lines(builder, folder, record.backends["lines"], clock, track, (start, end))
+            add_lines(builder, folder, record.backends["lines"], clock, track, (start, end))
+            add_workers(builder, folder, clock, record.start_ns)
         except (OSError, IndexError, msgspec.ValidationError) as error:
             log_fault(f"reading the lines of {folder} failed")
             builder.findings.append(Finding("file-unreadable", 1, f"{folder / runfolder.LINE_LOG}: {error}"))
@@ -158,53 +160,6 @@ def _calibrated(
         return converted
 
     return builder, clock, thread
-
-
-def _add_lines(
-    builder: TraceBuilder,
-    folder: Path,
-    stored: dict[str, Any],
-    clock: _Clock,
-    track: int,
-    window: tuple[int, int],
-) -> None:
-    entry = msgspec.convert(stored, line_log.LinesEntry, str_keys=True)
-    replayed = line_log.replay(folder / Path(entry.file).name, entry, builder.stacks)
-    time, stack = clock(replayed.time), replayed.stack
-    if len(time) < entry.records:
-        builder.findings.append(Finding("truncated", 1, f"{entry.file} is cut off"))
-    if not len(time):
-        return
-    start, end = window
-    if not entry.complete or len(time) < entry.records:
-        end = min(end, int(time[-1]))
-    first = max(int(np.searchsorted(time, start, "right")) - 1, 0)
-    last = int(np.searchsorted(time, end))
-    time = np.append(np.maximum(time[first:last], start), end)
-    stack = np.append(stack[first:last], np.int32(NONE))
-    builder.timelines[track] = Timeline(time, stack)
-    builder.lines = "exact" if entry.exact else "def"
-    for code in entry.codes:
-        if code.role != "generated":
-            builder.source_lines.setdefault(code.path, {}).update(code.source)
-
-    lengths = np.diff(time)
-    kernel_name = np.full(len(builder.stacks.parent), NONE, np.int32)
-    kernel_name[list(replayed.kernel_of_stack)] = builder.names.numbers(replayed.kernel_of_stack.values())
-    name = pick(kernel_name, stack[:-1])
-    builder.add(
-        track=track,
-        start=time[:-1][name >= 0],
-        duration=lengths[name >= 0],
-        kind=Kind.OP,
-        name=name[name >= 0],
-    )
-    importing = np.array(
-        [builder.stacks.top(row).role == "import" for row in range(len(kernel_name))], np.bool_
-    )
-    imports_ns = int(lengths[pick(importing, stack[:-1], False)].sum())
-    if imports_ns > _IMPORTS_WORTH_SAYING_NS:
-        builder.findings.append(Finding("imports-left-out", 1, duration(imports_ns)))
 
 
 def _end_of_program(builder: TraceBuilder, track: int, end: int) -> int:

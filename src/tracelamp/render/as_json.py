@@ -12,6 +12,7 @@ from tracelamp.analysis.ranks.cluster import Cluster
 from tracelamp.analysis.report import MOST_RATES, Report
 from tracelamp.analysis.top import Top
 from tracelamp.common.findings import Finding
+from tracelamp.common.runfolder import CompileCause
 from tracelamp.measures.launch_sizes import LaunchSize
 
 if TYPE_CHECKING:
@@ -56,7 +57,14 @@ def report(summary: Report) -> dict[str, Any]:
         top={key: _rows(table) for key, table in summary.tops.items()},
         thunks=summary.compiled and _thunks(summary.compiled),
         compilations=[
-            {"function": made.function, "count": made.times, "time_ns": made.duration}
+            {
+                "function": made.function,
+                "count": made.times,
+                "time_ns": made.duration,
+                "line": made.line or None,
+                "graph_breaks": list(map(_cause, made.graph_breaks)),
+                "recompiles": list(map(_cause, made.recompiles)),
+            }
             for made in summary.compilations
         ],
         stages=[asdict(row) for row in summary.stages],
@@ -88,6 +96,16 @@ def _cluster(cluster: Cluster) -> dict[str, Any]:
         "confidence": cluster.confidence,
         "clocks": [asdict(clock) for clock in cluster.clocks],
         "collectives": [asdict(known) for known in cluster.collectives],
+    }
+
+
+def _cause(cause: CompileCause) -> dict[str, Any]:
+    return {
+        "line": cause.line,
+        "source": cause.source,
+        "reason": cause.reason,
+        "count": cause.times,
+        "time_ns": cause.duration_ns,
     }
 
 

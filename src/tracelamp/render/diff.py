@@ -27,6 +27,8 @@ def verdict(diff: Diff) -> str:
             f"({_percent(whole.share)}), but that also depends on how much each trace covers."
         )
     counts = f"{diff.steps[0]} steps before, {diff.steps[1]} after"
+    if diff.unrecorded_steps:
+        counts = f"{diff.unrecorded_steps[0]} unrecorded steps before, {diff.unrecorded_steps[1]} after"
     what = "allocates" if diff.metric == "memory" else "takes"
     if whole.margin is None:
         return f"Too few steps to tell. A step {what} {times} ({_percent(whole.share)}; {counts})."
@@ -124,6 +126,8 @@ def as_json(diff: Diff, limit: int, fail_over: float | None) -> dict[str, Any]:
         passed=None if fail_over is None else diff.passes(fail_over),
         metric=diff.metric,
         steps=diff.steps and dict(zip(("before", "after"), diff.steps, strict=True)),
+        unrecorded_steps=diff.unrecorded_steps
+        and dict(zip(("before", "after"), diff.unrecorded_steps, strict=True)),
         machine_drift=diff.drift,
         overall=described(diff.overall),
         rows=[

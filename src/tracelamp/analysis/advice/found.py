@@ -23,6 +23,8 @@ class Found:
     fix: Fix | None = None  # What the replay changes to get the ceiling. None for a fault that costs no time.
     least_gain_ns: float = 0  # With a lower ceiling the advice is not given.
     culprit: str = ""  # For the verdict, where the code and the line do not say enough.
+    least_to_lead_ns: float = 0  # With a lower ceiling it is listed, but is not the verdict.
+    source: str = ""  # For a line that the window may not have.
 
 
 def least_gain(job: Job, share: float, *, on_a_cpu: float | None = None) -> float:

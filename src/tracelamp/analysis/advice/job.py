@@ -20,7 +20,8 @@ from tracelamp.measures.waste import Waste
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.costs import Cost
 from tracelamp.model.summary import Summary, Works
-from tracelamp.model.work import Metric, Tally, Work
+from tracelamp.model.trace import TRACING, paused
+from tracelamp.model.work import Metric, Tally, Work, in_steps
 
 _INFLATED = 0.75
 
@@ -87,7 +88,9 @@ class Job:
         return total / (self.count or 1)
 
     def work(self, metric: Metric) -> Works:
-        return [(window, self.steady(rows, window.work[metric])) for window, rows in self.rows]
+        return [
+            (window, self.steady(rows, in_steps(window, window.work[metric]))) for window, rows in self.rows
+        ]
 
     def costed(self, is_chosen: Callable[[Summary, Cost], bool]) -> Works:
         """Operators with a cost model. `shape` indexes the window's costs."""
@@ -113,7 +116,8 @@ class Job:
             for at in costs
             if at.during_ns and (at.before_ns or at.after_ns)
         ]
-        return max(float(np.mean(added)), 0) if added else None
+        taken_out = self.mean(_tracing_taken_out)
+        return max(float(np.mean(added)) - taken_out, 0) if added else None
 
     @cached_property
     def data_wait_ns(self) -> float:
@@ -160,6 +164,13 @@ def owned_by(works: Works, key: str, name: str | None) -> Works:
         for window, work in works
         if name is not None and name in window.owners.names
     ]
+
+
+def _tracing_taken_out(window: Summary) -> Array:
+    """By step: the tracer's cost, which is in the step log's times and not in the window's."""
+    start = np.array([*(step.start for step in window.steps), 0], np.int64)
+    length = np.array([*(step.duration for step in window.steps), 0], np.int64)
+    return paused(window.pauses, TRACING).within(start, start + length)
 
 
 def _is_cold(window: Summary, row: int) -> bool:

@@ -32,6 +32,7 @@ _BOTTLENECKS = {
     "compute": "compute",
     "communication": "communication",
 }
+_OPERATORS_MISSED = ("other-profiler-active", "other-thread-missed")
 _TOO_SHORT_TO_JUDGE_NS = 5_000_000
 
 
@@ -73,7 +74,8 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     ranked = sorted(_advice(job), key=lambda pair: -pair[0].ceiling_ns)
     advice = [given for given, _ in ranked]
     leads = [_late(late, job) for late in stragglers[:1]]
-    if advice and not (stragglers and advice[0].ceiling_ns <= _CLEARLY_MORE * stragglers[0].delay_ns):
+    ranked = [(given, found) for given, found in ranked if given.ceiling_ns >= found.least_to_lead_ns]
+    if ranked and not (stragglers and ranked[0][0].ceiling_ns <= _CLEARLY_MORE * stragglers[0].delay_ns):
         leads.insert(0, _about(*ranked[0], job))
     leads = leads or list(filter(None, [_unexplained(job, bottleneck)]))
     if any(finding.severity == "error" for finding in view.findings):
@@ -85,7 +87,7 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     sentences = [*(leads or [f"Healthy: {health}."]), _named(bottleneck, job, advice)]
     is_busy = job.has_accelerator and bottleneck.kind == "compute"
     sentences += [busy.kinds_of_kernel(job)] if is_busy and not stragglers else []
-    if not (advice or stragglers):
+    if not (ranked or stragglers):
         start = "" if leads else (is_busy and busy.where_to_start(job)) or _heaviest(job)
         sentences += [_starved(job), start]
     return Diagnosis(not leads, " ".join(filter(None, sentences)), advice, bottleneck)
@@ -105,7 +107,7 @@ def _advice(job: Job) -> Iterator[tuple[Advice, Found]]:
             ceiling = max(round(job.gain_ns(found.fix)), 0) if found.fix else 0
             if ceiling >= found.least_gain_ns:
                 share = ceiling / max(job.unrecorded_step_ns, 1) if ceiling else 0.0
-                source = source_of(job.view, found.line)
+                source = source_of(job.view, found.line) or found.source
                 yield Advice(code, found.evidence, found.remedy, ceiling, share, found.line, source), found
 
 
@@ -174,10 +176,16 @@ def _unexplained(job: Job, bottleneck: Bottleneck) -> str | None:
         return "The device waits for the host, and no one fix would gain much."
     own_cost = job.step_ns - job.unrecorded_step_ns
     plain = owned_by(job.work("host"), "op", PYTHON)
-    share, line = (job.time(plain) - own_cost) / max(job.unrecorded_step_ns, 1), heaviest(plain, "line")
+    share = (job.time(plain) - own_cost) / max(job.unrecorded_step_ns, 1)
     if share <= _MOSTLY:
         return None
-    return f"{min(share, 1):.0%} of {_whole(job)} is spent outside any operator{f', most of all at {line}' * bool(line)}."
+    # The path, and not the steps' own thread, which may only wait for others.
+    on_path = owned_by(view.paths.whole_steps.works(Cause.HOST), "op", PYTHON)
+    line = heaviest(on_path, "line") or heaviest(plain, "line")
+    where = f", most of all at {line}" * bool(line)
+    if any(finding.code in _OPERATORS_MISSED for finding in view.findings):
+        return f"{min(share, 1):.0%} of {_whole(job)} is in lines whose operators, if any, were not recorded{where}."
+    return f"{min(share, 1):.0%} of {_whole(job)} is spent outside any operator{where}."
 
 
 def _is_too_short(job: Job) -> bool:

@@ -12,7 +12,7 @@ from tracelamp.analysis.diff.pace import Drift
 from tracelamp.analysis.diff.samples import Owners, Sample
 from tracelamp.model.arrays import Array
 
-_ALPHA = 0.05
+ALPHA = 0.05
 # Below these, a change is not worth naming, however sure it is.
 LEAST_CHANGE = 0.02
 _LEAST_SHARE = 0.005
@@ -86,7 +86,7 @@ def changes(
     was, now = noise.means(tabulated(amounts))
     least = _LEAST_SHARE * max(was[1:].sum(), now[1:].sum())
     # Of many rows some would differ by chance, so the margins hold for all that matter together.
-    alpha = np.full(len(owners) + 1, _ALPHA)
+    alpha = np.full(len(owners) + 1, ALPHA)
     alpha[1:] /= max(int((np.maximum(was, now)[1:] >= least).sum()), 1)
     net = tabulated(net_amounts)
     net_was, net_now = noise.means(net)
@@ -104,12 +104,12 @@ def changes(
     for name, *figures in zip([(), *owners], *(column.tolist() for column in columns), strict=True):
         before, after, margin, calls_before, calls_after, excess = figures
         margin = margin if is_sure else None
-        status = _status(before, after, excess, margin, least if name else 0)
+        status = status_of(before, after, excess, margin, least if name else 0)
         found.append(Change(name, before, after, margin, calls_before, calls_after, status, excess))
     return found
 
 
-def _status(before: float, after: float, excess: float, margin: float | None, least: float) -> Status:
+def status_of(before: float, after: float, excess: float, margin: float | None, least: float) -> Status:
     if bool(before) != bool(after):
         return "new" if after else "vanished"
     if margin is None:

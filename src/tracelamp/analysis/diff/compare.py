@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracelamp.analysis.diff import samples
+from tracelamp.analysis.diff import samples, unrecorded
 from tracelamp.analysis.diff.changes import LEAST_CHANGE, Change, changes
 from tracelamp.analysis.diff.moves import Moves
 from tracelamp.analysis.diff.pace import has_controls, lost_to_page_faults, set_paces
@@ -29,6 +29,7 @@ class Diff:
     rows: list[Change]
     drift: float  # The share by which operators that did not change took longer.
     findings: list[Finding]
+    unrecorded_steps: tuple[int, int] | None = None  # Where `overall` is from those, and not from `steps`.
 
     @property
     def has_drifted(self) -> bool:
@@ -101,6 +102,8 @@ def compare(
     by_wall_time = steps is not None and metric != "memory"
     faults_ns = lost_to_page_faults(before, after, drift)
     overall, *rows = changes(groups, drift, faults_ns, by_wall_time=by_wall_time, is_sure=is_sure)
+    logged = unrecorded.judged(overall, before, after, kinds, drift) if by_wall_time else None
+    overall, unrecorded_steps = logged or (overall, None)
     if faults_ns > LEAST_CHANGE * overall.before:
         findings.append(Finding("page-faults-differ", 1, f"up to {duration(faults_ns)} a step"))
     if abs(drift.factor - 1) > LEAST_CHANGE:
@@ -111,7 +114,7 @@ def compare(
     for side, view in (("before", before), ("after", after)):
         serious = (finding for finding in view.findings if finding.severity != "info")
         findings += [replace(at, detail=f"{side}: {at.detail}".removesuffix(": ")) for at in serious]
-    return Diff(metric, keys, steps, overall, rows, drift.factor - 1, merged(findings))
+    return Diff(metric, keys, steps, overall, rows, drift.factor - 1, merged(findings), unrecorded_steps)
 
 
 def _as_it_is(key: str, name: str) -> str:

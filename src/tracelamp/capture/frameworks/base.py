@@ -7,13 +7,13 @@ from enum import IntEnum
 from typing import ClassVar, Protocol, TypeVar
 
 from tracelamp.capture.frameworks.imports import ImportWatch
-from tracelamp.capture.frameworks.patches import Patches
-from tracelamp.capture.lines.log import ModuleCalls
+from tracelamp.capture.lines.framework_help import FrameworkHelp
 from tracelamp.capture.policy import events
 from tracelamp.capture.policy.request import Request
 from tracelamp.capture.policy.steps import Source
 from tracelamp.capture.runtime.backend import Backend
 from tracelamp.capture.runtime.dispatcher import Dispatcher
+from tracelamp.capture.runtime.patches import Patches
 from tracelamp.common.ranks import Rank
 
 
@@ -72,8 +72,8 @@ class Framework(ABC):
         """For a window that is about to open."""
         return None
 
-    def module_calls(self) -> ModuleCalls | None:
-        """How the line tracer of such a window can name its modules."""
+    def help_with_lines(self) -> FrameworkHelp | None:
+        """For the line tracer of such a window."""
         return None
 
     def can_start(self) -> bool:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tracelamp.capture.frameworks.base import Framework
-from tracelamp.capture.frameworks.patches import Patches
 from tracelamp.capture.policy.steps import Source
 from tracelamp.capture.runtime.dispatcher import Dispatcher
 from tracelamp.capture.runtime.labels import checked_label
+from tracelamp.capture.runtime.patches import Patches
 from tracelamp.common.stages import UNLABELLED
 
 

@@ -6,7 +6,10 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
+from tracelamp.capture.runtime.source import source_line
 from tracelamp.common import roles
+from tracelamp.common.runfolder import SourceFrame
+from tracelamp.common.text import encodable
 
 
 class Code(NamedTuple):
@@ -37,3 +40,9 @@ class Code(NamedTuple):
         if found and roles.is_framework(package):  # Installed in editable mode.
             return roles.package_role(f"{package}/{rest}", self.function), f"{package}/{rest}"
         return role, path.removeprefix(working_folder)
+
+
+def source_frame(file: str, function: str, line: int, working_folder: str) -> SourceFrame:
+    """For a frame that a compiler names, and that is not running."""
+    role, path = Code(file, function, "", False).classify(working_folder)
+    return SourceFrame(encodable(path), encodable(function), line, role, source_line(file, line))

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-# Per second of CPU time. A loop of tiny operators fills about 110 MB, and a narrow transformer's training 45.
-_FASTEST_BYTES = 250e6
-_USUAL_BYTES = 50e6
+# Per second of CPU time. A loop of tiny operators fills 110 to 280 MB, and a narrow transformer's training 45.
+_FASTEST_BYTES = 400e6
+_USUAL_BYTES = 100e6
 _PROBE_BYTES = 1 << 16
 # Reading a fragmented heap takes milliseconds, so the readings are spaced to cost this share at most.
 _MOST_COST = 0.02

@@ -53,10 +53,13 @@ class Store:
         log_fault(f"{code}: {what}" if what else code)
         self.note(code, f"{what}: {describe(error)}" if what else describe(error))
 
-    def count_compilation(self, function: str, duration_ns: int, step: int) -> None:
+    def compilations_of(self, function: str, step: int) -> Compilations:
         known = self.manifest.compilations
         name = function if function in known or len(known) < _MOST_FUNCTIONS else "[other functions]"
-        counted = known.setdefault(name, Compilations(first_step=step))
+        return known.setdefault(name, Compilations(first_step=step))
+
+    def count_compilation(self, function: str, duration_ns: int, step: int) -> None:
+        counted = self.compilations_of(function, step)
         counted.times += 1
         counted.duration_ns += duration_ns
         counted.later_times += step > counted.first_step

@@ -28,7 +28,13 @@ def at_thread_exit(callback: Callable[[], None]) -> None:
     vars(_this_thread).setdefault("calls", []).append(CalledWhenDropped(callback))
 
 
-def _cpu_ns(native_id: int | None) -> int | None:
+def python_thread(ident: int) -> threading.Thread | None:
+    """Unlike threading.current_thread(), it does not make one up for a thread that C started."""
+    found: threading.Thread | None = vars(threading)["_active"].get(ident)
+    return found
+
+
+def cpu_ns(native_id: int | None) -> int | None:
     if sys.platform != "linux" or native_id is None:
         return None
     try:
@@ -51,7 +57,7 @@ class ThreadWatch:
 
     def sample(self) -> None:
         for thread in threading.enumerate():
-            used = _cpu_ns(thread.native_id)
+            used = cpu_ns(thread.native_id)
             if used is not None and thread.native_id != self._owner:
                 self._latest[thread.native_id] = (thread.name, used)
 

@@ -63,6 +63,9 @@ class Window:
             with self._containing(backend, "start", abandon=True):
                 if backend.start(self.context):
                     self._backends.append(backend)
+        for backend in self._backends:  # Some estimate from a growth, which needs a first reading.
+            with self._containing(backend, "be measured"):
+                backend.estimated_bytes()
         self._faults_before, self.record.start_ns = page_faults(), time.perf_counter_ns()
         self.start_wait_ns = self.record.start_ns - began_ns
 

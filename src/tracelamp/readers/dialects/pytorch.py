@@ -11,6 +11,9 @@ from tracelamp.readers.dialects.base import ChromeEvent, Dialect
 
 MODULE_FRAME = "nn.Module: "
 STEP_MARKER = "ProfilerStep#"
+LOADER = "enumerate(DataLoader)#"
+# Annotations that we make, for data that goes from one thread or process to another.
+LOADING, WAITING = "[loading data]", "[waiting for data]"
 # In Inductor's generated module, each fused CPU kernel is called from a line of its own.
 KERNEL_CALL = re.compile(r"\s*(cpp_fused\w*)\(")
 
@@ -18,7 +21,7 @@ _STEP = re.compile(rf"{STEP_MARKER}(\d{{1,18}})")
 _AUTOGRAD_WRAPPER = "autograd::engine::evaluate_function: "
 _BACKWARD_NODE = re.compile(r"[\w:]*Backward[0-9s]*|torch::autograd::(AccumulateGrad|CopySlices|CppNode<.*>)")
 _FUSED_KERNEL = re.compile(r"(graph_\d+_)?cpp_fused\w*")
-_PHASE_ANNOTATIONS = (("enumerate(DataLoader)#", "data"), ("Optimizer.", "optimizer"))
+_PHASE_ANNOTATIONS = ((LOADER, "data"), ("Optimizer.", "optimizer"))
 # What emit_nvtx appends to an operator's name.
 _EMITTED = re.compile(r", (?:seq|stashed seq|op_id|sizes|input_op_ids) = .*", re.DOTALL)
 _SEQUENCE = re.compile(r", (?:stashed )?seq = (\d{1,9})")
@@ -68,7 +71,7 @@ def _frame(name: str) -> Frame | None:
         return Frame("op", name, role="backward")
     if _FUSED_KERNEL.fullmatch(name):
         return Frame("op", name, is_kernel=True)
-    phase = _annotated_phase(name)
+    phase = "data" if name in (LOADING, WAITING) else _annotated_phase(name)
     return Frame("annotation", name, role=phase) if phase else None
 
 
@@ -86,6 +89,7 @@ def _kind(event: ChromeEvent) -> Kind | None:
 DIALECT = Dialect(
     meanings={
         Meaning.COMPILE: r"\(dynamo_timed\)$",
+        Meaning.GRAPH_CALL: r"^CompiledFunction$|^## Call CompiledFxGraph",
         Meaning.OPTIMIZER_STEP: r"^Optimizer\.step#",
         Meaning.FUSED_UPDATE: r"^aten::_(foreach|fused)_|multi_tensor_apply|^Torch-Compiled Region",
         Meaning.BUILT_IN: r"^aten::",

@@ -17,6 +17,7 @@ RULES: dict[str, Callable[[Job], Found | None]] = {
         transfers.host_offload,
         transfers.exposed_communication,
         compiling.recompile,
+        compiling.graph_break,
         host.unfused_optimizer,
         matmuls.fp32_matmul,
         matmuls.emulated_matmul,

@@ -9,17 +9,20 @@ from tracelamp.analysis.advice.found import Found, a_step, least_gain
 from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.replay.subject import Change, Subject, without
 from tracelamp.analysis.where import matching
-from tracelamp.common.text import duration
+from tracelamp.common.text import duration, plural
 from tracelamp.measures.breakdown import StepParts
 from tracelamp.measures.graph import Link
 from tracelamp.measures.losses import GLUE_NS, LONGEST_LAUNCH_NS
 from tracelamp.measures.pieces import TINY_OP_NS, Cause
+from tracelamp.measures.workers import WorkerTime
 from tracelamp.model.arrays import NONE, Array, sum_by
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import NO_LINE
 from tracelamp.model.summary import heaviest
+from tracelamp.model.work import in_steps
 
 _CAUSES_TRIED = 3
+_BUSY_WORKERS = 0.5
 
 
 def input_bound(job: Job) -> Found | None:
@@ -30,11 +33,32 @@ def input_bound(job: Job) -> Found | None:
     who = (
         "The device is idle while data loads" if job.has_accelerator else "The job waits for its data loader"
     )
+    path = job.view.paths.whole_steps.works(Cause.INPUT)
+    line = heaviest(path, "line") or heaviest(owned_by(job.work("host"), "phase", "data"), "line")
+    evidence = f"{who}, for {duration(job.data_wait_ns)}{a_step(job)}."
+    remedy = (
+        "Give the DataLoader more num_workers, with persistent_workers=True, or do this work once, ahead."
+    )
+    if workers := WorkerTime.merge(job.selected):
+        are = f"{plural(workers.workers, 'worker')} {'is' if workers.workers == 1 else 'are'}"
+        evidence += f" Its {are} busy {workers.busy_share:.0%} of the time"
+        if workers.busy_share < _BUSY_WORKERS:
+            evidence += "."
+            remedy = "More workers will not help. Try persistent_workers=True and a larger prefetch_factor."
+        else:
+            line = heaviest(workers.works, "line") or line
+            share = job.time(owned_by(workers.works, "line", line)) / job.time(workers.works)
+            evidence += f", {share:.0%} of that on this line."
+            remedy = (
+                "Make this line faster, do its work once, ahead, or give the DataLoader more num_workers."
+            )
+    elif any(len(in_steps(window, work)) < len(work) for window, work in path):
+        evidence += " Another thread loads it."
+        remedy = "Make this line faster, do its work once, ahead, or load in a DataLoader's worker processes."
     return Found(
-        heaviest(job.view.paths.whole_steps.works(Cause.INPUT), "line")
-        or heaviest(owned_by(job.work("host"), "phase", "data"), "line"),
-        f"{who}, for {duration(job.data_wait_ns)}{a_step(job)}.",
-        "Give the DataLoader more num_workers, with persistent_workers=True, or do this work once, ahead.",
+        line,
+        evidence,
+        remedy,
         lambda subject: Change(host=without(subject.owned(subject.host, "phase", "data"))),
         least,
     )

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from tracelamp.capture.frameworks.base import Framework
-from tracelamp.capture.frameworks.patches import Patches
 from tracelamp.capture.frameworks.torch.framework import Torch
 from tracelamp.capture.frameworks.torch.optimizers import OptimizerHook
+from tracelamp.capture.runtime.patches import Patches
 
 
 class DeepSpeed(Framework):

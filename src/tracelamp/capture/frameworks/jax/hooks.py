@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracelamp.capture.frameworks.jax.backend import JaxBackend
-from tracelamp.capture.frameworks.patches import Patches
+from tracelamp.capture.runtime.patches import Patches
 from tracelamp.common import roles
 
 # The first function seen marks steps, unless another is called this many times to none of its own.

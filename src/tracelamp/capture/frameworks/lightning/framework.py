@@ -5,7 +5,7 @@ from functools import partial
 
 from tracelamp.capture.frameworks.base import Framework, Host
 from tracelamp.capture.frameworks.lightning.actions import Actions
-from tracelamp.capture.frameworks.patches import Patches
+from tracelamp.capture.runtime.patches import Patches
 
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tracelamp.capture.frameworks.base import Framework, GpuClaim, Host
-from tracelamp.capture.frameworks.patches import Patches
+from tracelamp.capture.frameworks.torch import compilations, provenance
 from tracelamp.capture.frameworks.torch.backend import (
     Surroundings,
     TorchBackend,
@@ -20,13 +20,20 @@ from tracelamp.capture.frameworks.torch.graphs import GraphHook
 from tracelamp.capture.frameworks.torch.loaders import LoaderHook
 from tracelamp.capture.frameworks.torch.module_names import ModuleNames
 from tracelamp.capture.frameworks.torch.modules import ModuleCallHook
+from tracelamp.capture.frameworks.torch.operators import TorchOperators
 from tracelamp.capture.frameworks.torch.optimizers import OptimizerHook
 from tracelamp.capture.frameworks.torch.processes import is_loader_worker, process_group_rank
 from tracelamp.capture.frameworks.torch.profilers import OwnProfilerHook
+from tracelamp.capture.frameworks.torch.workers import WorkerHook
+from tracelamp.capture.lines.framework_help import FrameworkHelp
 from tracelamp.capture.policy import events
 from tracelamp.capture.policy.request import Request
 from tracelamp.capture.policy.steps import Source
+from tracelamp.capture.runtime.patches import Patches
 from tracelamp.common.lifecycle import State
+from tracelamp.common.runfolder import Compilations
+
+_COMPILED_LINES = "lines of compiled kernels"
 
 
 class Torch(Framework):
@@ -42,6 +49,7 @@ class Torch(Framework):
     _graphs: GraphHook | None = None
     _module_hook: ModuleCallHook | None = None
     _own_profiler: OwnProfilerHook | None = None
+    _workers: WorkerHook | None = None
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
@@ -50,6 +58,9 @@ class Torch(Framework):
         )
 
     def attach(self) -> None:
+        self._provenance = provenance.Provenance(
+            self.host.working_folder, partial(self.hook_failed, _COMPILED_LINES)
+        )
         self.once_imported("torch", self._attach, has_backend=True)
 
     def backend(self, request: Request, *, warm_up: bool) -> TorchBackend | None:
@@ -67,8 +78,18 @@ class Torch(Framework):
     def collector_is_full(self) -> bool:
         return self._backend is not None and self._is_collecting() and self._backend.is_full()
 
-    def module_calls(self) -> ModuleNames | None:
-        return None if self._torch is None else ModuleNames(self._torch.nn.Module)
+    def help_with_lines(self) -> FrameworkHelp | None:
+        if self._torch is None:
+            return None
+        if self._workers is not None:
+            self._workers.new_window()
+        return FrameworkHelp(
+            TorchBackend.collector,
+            ModuleNames(self._torch.nn.Module),
+            TorchOperators(self._torch, compilations.has_compiled),
+            self._workers,
+            self._provenance.origin_of,
+        )
 
     def can_start(self) -> bool:
         return self._torch is None or not (in_backward(self._torch) or self._is_capturing_a_graph())
@@ -140,6 +161,11 @@ class Torch(Framework):
             ),
         )
         self.hook("waits for data", lambda: LoaderHook(dispatcher.waited_for_data))
+        self._workers = self.hook(
+            "lines in DataLoader workers",
+            lambda: WorkerHook(self.host.working_folder, lambda: dispatcher.store.folder),
+        )
+        self.once_imported(compilations.MODULE, self._attach_to_dynamo)
         self.hook("noticing tensors being swapped", self._watch_for_swaps)
         self.hook("noticing a GPU come into use", self._watch_for_devices)
 
@@ -150,6 +176,23 @@ class Torch(Framework):
     def _model_called(self, source: Source) -> None:
         if not (self._graphs and self._graphs.keeps_model_call(source)):
             self.step_boundary(source)
+
+    def _attach_to_dynamo(self) -> None:
+        failed = partial(self.hook_failed, "compilations")
+        self.hook(
+            "compilations",
+            lambda: compilations.CompileHook(self.host.working_folder, self._counts_of, failed),
+        )
+        if provenance.is_asked_for():
+            self.hook(_COMPILED_LINES, self._provenance.watch_dynamo)
+            self.once_imported(
+                provenance.MODULE, partial(self.hook, _COMPILED_LINES, self._provenance.watch_inductor)
+            )
+
+    def _counts_of(self, function: str) -> tuple[Compilations, bool]:
+        step = self.dispatcher.policy.steps.finished
+        counted = self.dispatcher.store.compilations_of(function, step)
+        return counted, step > counted.first_step
 
     def _model_found(self) -> None:
         if not self._model_was_called:

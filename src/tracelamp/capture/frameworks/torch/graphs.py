@@ -12,12 +12,12 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-from tracelamp.capture.frameworks.patches import Patches
 from tracelamp.capture.frameworks.torch.backend import in_backward
 from tracelamp.capture.frameworks.torch.marker import Marker
 from tracelamp.capture.policy import events
 from tracelamp.capture.policy.steps import OpenStep, Source
 from tracelamp.capture.runtime.dispatcher import Dispatcher
+from tracelamp.capture.runtime.patches import Patches
 from tracelamp.common import roles
 
 _CLASSES = (

@@ -1,20 +1,25 @@
 """Paths such as `blocks.3.attn` for the modules that a window saw called. Keeps no module alive."""
 
 import gc
+import re
 import sys
 import weakref
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from types import CodeType, FrameType
 from typing import Any
 
+from tracelamp.capture.runtime.source import source_line
 from tracelamp.common.runfolder import IN_ITS_CALLER
 from tracelamp.common.text import encodable
 
 # Children that wrappers add, which are no part of the path in the user's model.
 _WRAPPED = frozenset({"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"})
 _PARALLEL_WRAPPERS = frozenset({"DistributedDataParallel", "DataParallel"})
+_CONTAINERS = frozenset({"Sequential", "ModuleList", "ModuleDict", "Module"})
 _MOST_SEARCH_LEVELS = 4
+_CALLED = re.compile(r"(?:\w+\.)*(\w+)\(")
 
 
 @dataclass(eq=False)
@@ -30,10 +35,31 @@ class _Model:
     root: "weakref.ref[Any]"
     name: str
     has_state: bool = False
+    called_at: tuple[CodeType, int] | None = None
 
 
 def _is_wrapped(parent: Any, child_name: str) -> bool:
     return child_name in _WRAPPED or (child_name == "module" and type(parent).__name__ in _PARALLEL_WRAPPERS)
+
+
+def _variable_for(model: _Model) -> str:
+    """What the job calls a model: a global or an attribute, or else the name that it was called by.
+
+    Reading a running function's locals would keep them all alive.
+    """
+    root = model.root()
+    scopes = (found for found in gc.get_referrers(root) if type(found) is dict) if root is not None else ()
+    names = (name for scope in scopes for name, value in list(scope.items()) if value is root)
+    if name := next(
+        (name for name in names if type(name) is str and name.isidentifier() and name != "self"), ""
+    ):
+        return name
+    if model.called_at is None or sys.version_info < (3, 11):
+        return ""
+    code, offset = model.called_at
+    line, _, column, _ = next(islice(code.co_positions(), offset // 2, None))
+    called = _CALLED.match(source_line(code.co_filename, line or 0).encode()[column:].decode(errors="ignore"))
+    return called[1] if called else ""
 
 
 class ModuleNames:
@@ -51,21 +77,33 @@ class ModuleNames:
             if not hasattr(module, "_modules"):  # Called before its __init__; the job is about to fail.
                 module = sys.modules["torch"].nn.Module()
             place = self._adopt(module)
+            place.model.called_at = call.f_back and (call.f_back.f_code, call.f_back.f_lasti)
         if not place.number:
+            known = len(self._called)  # Another thread may add one too.
             self._called.append(place)
-            place.number = len(self._called)
+            place.number = self._called.index(place, known) + 1
         return place.number
 
-    def paths(self) -> list[str]:
+    def paths(self) -> tuple[list[str], list[str]]:
         self._find_uncalled_parents()
         models = list(dict.fromkeys(place.model for place in self._called))
         with_parts = {place.model for place in self._called if place.path}
         seen: Counter[str] = Counter()
         titles = {}
+        classes = Counter(model.name for model in models if model.has_state)
+        variables = {
+            model: _variable_for(model)
+            for model in models
+            if model.has_state
+            and (classes[model.name] > 1 or (model.name in _CONTAINERS and classes.total() > 1))
+        }
+        uses = Counter(variables.values())
         for model in models:
+            # A variable's name serves where the class does not say which model this is, unless it is a loop's.
+            name = variables[model] if variables.get(model) and uses[variables[model]] == 1 else model.name
             # A loss or activation made afresh in each step is one row, not one per instance.
-            seen[model.name] += model.has_state
-            titles[model] = f"{model.name}#{seen[model.name]}" if seen[model.name] > 1 else model.name
+            seen[name] += model.has_state
+            titles[model] = f"{name}#{seen[name]}" if seen[name] > 1 else name
         prefixed = len(with_parts) > 1
 
         def path(at: _Place) -> str:
@@ -74,7 +112,10 @@ class ModuleNames:
             is_loose = not at.model.has_state and at.model not in with_parts
             return IN_ITS_CALLER * is_loose + titles[at.model]
 
-        return [encodable(path(at)) for at in self._called]
+        paths = [encodable(path(at)) for at in self._called]
+        return paths, [
+            f"{own}." * bool(at.path or prefixed) for own, at in zip(paths, self._called, strict=True)
+        ]
 
     def _adopt(self, root: Any) -> _Place:
         """Names every module under `root` by its path from there."""

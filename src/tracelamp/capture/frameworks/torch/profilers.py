@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tracelamp.capture.frameworks.patches import Patches
+from tracelamp.capture.runtime.patches import Patches
 
 
 class OwnProfilerHook(Patches):
