@@ -1,11 +1,14 @@
 import random
 
+import numpy as np
 import pytest
 from support import Script, cli, cli_json, event, frame, op, step, write
 
 import tracelamp
 from tracelamp.analysis.diff import compare
 from tracelamp.analysis.diff.noise import t_quantile
+from tracelamp.common.runfolder import STEP_FIELDS
+from tracelamp.model.history import History
 from tracelamp.render import diff as render
 
 LAYERS = ["embed", "attn", "mlp", "head"]
@@ -216,6 +219,26 @@ def test_a_change_to_every_operator_is_not_put_down_to_the_machine(tmp_path, cha
     before = ours(tmp_path, noisy(1), name=change.get("name", "aten::mm"))
     diff = by_module(before, ours(tmp_path, noisy(2, slower=SLOW_MACHINE), **change))
     assert (diff.drift, diff.overall.status) == (0, "slower")
+
+
+def with_step_log(view, times_ms):
+    log = np.zeros(len(times_ms), [(name, np.int64) for name in STEP_FIELDS])
+    log["step"], log["count"], log["stage"] = np.arange(len(log)) + 20, 1, -1
+    log["time_ns"] = log["longest_ns"] = np.array(times_ms) * 1e6
+    view.histories = [History(0, log, [], [], [])]
+    return view
+
+
+@pytest.mark.parametrize(
+    ("after_ms", "status"),
+    [([2] * 30, "slower"), ([1] * 29 + [900], "unchanged"), ([0.5] * 30, "faster"), ([2] * 2, "faster")],
+    ids=["slower", "a checkpoint", "faster", "too few"],
+)
+def test_unrecorded_steps_overrule_recorded_ones(tmp_path, after_ms, status):
+    before = with_step_log(ours(tmp_path, noisy(1, slower={"mlp": 4})), [1] * 30)
+    diff = by_module(before, with_step_log(ours(tmp_path, noisy(2)), after_ms))
+    assert (diff.overall.status, diff.passes(0.05)) == (status, status != "slower")
+    assert (diff.unrecorded_steps is None) == (len(after_ms) == 2)
 
 
 def test_page_faults_widen_the_margins_only_by_what_they_explain(tmp_path):

@@ -204,12 +204,9 @@ def test_compiled_kernels_have_the_models_own_lines_and_modules_whatever_the_cac
 
 
 def test_operators_on_fake_tensors_are_compile_time_and_in_no_rate(tmp_path):
+    product = torch.compile(lambda x: x @ x, backend="aot_eager")
     with tracelamp.profile(tmp_path):
-        torch.compile(lambda x: x @ x, backend="aot_eager")(torch.ones(64, 64))
+        product(torch.ones(64, 64))
     run = tracelamp.load(tmp_path)
     assert run.top("op")["op"][0] == "[compiling]"
-    assert run.top("op", where="op=aten::mm")["count"].to_list() == [1]
-    assert run.sql("SELECT sum(count), sum(flops) FROM rates WHERE op LIKE 'aten::m%'").row(0) == (
-        1,
-        2 * 64**3,
-    )
+    assert run.sql("SELECT count, flops FROM roofline WHERE op LIKE 'aten::m%'").rows() == [(1, 2 * 64**3)]

@@ -159,7 +159,7 @@ def test_a_slow_line_after_it_is_not_taken_for_the_loop(cases):
 
 
 def test_its_module_is_known_again_afterwards(cases):
-    assert ("0", "aten::sin") in times(tracelamp.load(cases.folder / "in_a_module"), "module,op")
+    assert ("Sequential.0", "aten::sin") in times(tracelamp.load(cases.folder / "in_a_module"), "module,op")
 
 
 def test_torch_and_the_interpreter_are_left_as_they_were(cases):
@@ -200,4 +200,6 @@ def test_replacing_a_generator_with_slower_code_fails_the_gate_and_the_reverse_p
     assert slower["overall"]["status"] == "slower"
     assert min(slower["unrecorded_steps"].values()) >= 15
     faster = cli("diff", tmp_path / "torch", tmp_path / "python", "--fail-over", "5%").stdout
-    assert faster.startswith("Faster") and "unrecorded steps" in " ".join(faster.split())
+    assert faster.startswith("Passed the limit of 5%. Faster") and "unrecorded steps" in " ".join(
+        faster.split()
+    )

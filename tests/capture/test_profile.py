@@ -270,6 +270,15 @@ def test_inside_the_jobs_own_profiler_only_lines_are_recorded(out):
     assert run.report()["coverage"]["line"] > 0.5
 
 
+def test_time_whose_operators_were_not_recorded_is_not_called_python(out):
+    matrix = torch.ones(512, 512)
+    with torch.profiler.profile(), tracelamp.profile(out):
+        for _ in range(30):
+            matrix @ matrix
+    verdict = tracelamp.load(out).report()["verdict"]
+    assert "were not recorded" in verdict and "outside any operator" not in verdict
+
+
 @pytest.mark.parametrize("action", ["start", "save"])
 def test_a_backend_fault_is_a_finding_and_the_job_goes_on(out, monkeypatch, action):
     def fail(*arguments):

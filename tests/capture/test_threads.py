@@ -78,7 +78,7 @@ CASES = """
 
     def spinner():
         while not done:
-            sum(range(20_000))  # spinner
+            sum(at for at in range(300_000))  # spinner
             time.sleep(0.0001)
 
     if __name__ == "__main__":
@@ -145,6 +145,28 @@ def test_workers_are_in_no_total_until_they_are_asked_for(cases):
     }
     assert "Its 2 workers are busy" in advice(run)["input-bound"]["message"]
     assert not list(cases.folder.glob("*/*/.worker*"))
+
+
+def test_a_wait_that_falls_outside_the_window_is_known_from_the_step_log(tmp_path):
+    source = """
+        import time, torch
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self):
+                return 96
+            def __getitem__(self, row):
+                time.sleep(0.16)  # slow
+                return torch.ones(4)
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for batch in torch.utils.data.DataLoader(Rows(), num_workers=8):
+            model(batch).sum().backward()
+            optimizer.step()
+            time.sleep(0.002)
+    """
+    script = Script(tmp_path, source)
+    given = advice(script.record("--skip", 3, "--steps", 4))["input-bound"]
+    assert given["line"] == script.line("slow") and "step log" in given["message"]
+    assert 5e6 < given["ceiling_ns"] < 22e6
 
 
 def test_a_hot_loop_in_a_collate_function_is_named(cases):

@@ -10,7 +10,7 @@ import sys
 from decimal import Decimal
 
 import pytest
-from support import Script, cli, event, findings, frame, free_port, kernel, launch, op, step, write
+from support import Script, cli, event, findings, frame, free_port, kernel, launch, op, step, times, write
 
 import tracelamp
 from tracelamp.analysis.report import report as report_of
@@ -69,6 +69,14 @@ def test_the_late_rank_and_its_line_are_named(planted):
     assert "Rank 2 keeps the others waiting" in said and planted.line("planted") in said
     reduce = report["cluster"]["collectives"][0]
     assert (reduce["op"], reduce["ranks"], reduce["bytes"]) == ("all_reduce", 4, 65 * 64 * 4)
+
+
+def test_a_wait_for_gloo_is_communication_and_its_threads_are_in_no_total(planted):
+    run = tracelamp.load(planted.out, rank=0)
+    op, category = run.top("op,category").row(0)[:2]
+    assert (op, category) == ("[waiting for gloo:all_reduce]", "communication")
+    steps = run.report()["ranks"][0]["steps"]
+    assert sum(times(run, "step").values()) == pytest.approx(sum(at["duration_ns"] for at in steps), rel=0.02)
 
 
 def test_a_shifted_clock_changes_nothing(planted, tmp_path):

@@ -78,7 +78,7 @@ def _whole_run(history: History, log: Array, points: int) -> WholeRun:
         if log["data_wait_ns"].any()
         else None,
         points=_points(log, points),
-        windows=[_cost(history.log, entry) for entry in history.windows if entry.steps and not entry.warm_up],
+        windows=window_costs(history, history.log),
         slow_steps=history.slow_steps,
     )
 
@@ -99,6 +99,10 @@ def _points(log: Array, most: int) -> list[Point]:
     longest, recorded = (np.maximum.reduceat(log[name], firsts) for name in ("longest_ns", "recorded"))
     columns = (log["step"][firsts], count, time // count, longest, recorded > 0)
     return [Point(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def window_costs(history: History, log: Array) -> list[WindowCost]:
+    return [_cost(log, entry) for entry in history.windows if entry.steps and not entry.warm_up]
 
 
 def _cost(log: Array, entry: WindowEntry) -> WindowCost:

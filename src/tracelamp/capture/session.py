@@ -53,11 +53,13 @@ class Session:
             outer.stop(Reason.OTHER_PROFILER)
         Session.current = self
         atexit.register(self.stop)
-        for framework in self._frameworks:
-            framework.attach()
-        if record_now:
-            self._listen()
-        self.dispatcher.start(record_now=record_now)
+        # A busy thread can reach a hook at once, and the window must not open there.
+        with self.dispatcher.guard.excluding_other_threads():
+            for framework in self._frameworks:
+                framework.attach()
+            if record_now:
+                self._listen()
+            self.dispatcher.start(record_now=record_now)
 
     @uncompiled
     def stop(self, reason: Reason = Reason.END) -> None:

@@ -25,6 +25,8 @@ class Found:
     culprit: str = ""  # For the verdict, where the code and the line do not say enough.
     least_to_lead_ns: float = 0  # With a lower ceiling it is listed, but is not the verdict.
     source: str = ""  # For a line that the window may not have.
+    # A ceiling and its share of a step, for a fault that the step log has and the window's replay lacks.
+    logged_gain: tuple[float, float] | None = None
 
 
 def least_gain(job: Job, share: float, *, on_a_cpu: float | None = None) -> float:

@@ -5,18 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
+from tracelamp.analysis.advice import step_log
 from tracelamp.analysis.replay.choosing import sampled_replay
 from tracelamp.analysis.replay.engine import Replay
 from tracelamp.analysis.replay.overhead import unrecorded
 from tracelamp.analysis.replay.subject import Change, Fix
 from tracelamp.analysis.view import View
-from tracelamp.analysis.whole_run import whole_runs
 from tracelamp.measures.breakdown import StepParts, comparable
 from tracelamp.measures.costed import CostedOps
 from tracelamp.measures.losses import Losses
 from tracelamp.measures.measure import Selected
 from tracelamp.measures.periods import Periods, whole_steps
 from tracelamp.measures.waste import Waste
+from tracelamp.measures.workers import WorkerTime, WorkerUse
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.costs import Cost
 from tracelamp.model.summary import Summary, Works
@@ -24,6 +25,7 @@ from tracelamp.model.trace import TRACING, paused
 from tracelamp.model.work import Metric, Tally, Work, in_steps
 
 _INFLATED = 0.75
+_BATCHES_AHEAD = 3  # For each worker: the usual prefetch_factor, and the one that it is making.
 
 
 class Job:
@@ -110,14 +112,13 @@ class Job:
     @cached_property
     def measured_overhead_ns(self) -> float | None:
         """What recording added to a step, by the unrecorded steps around its window."""
-        costs = [cost for run in whole_runs(self.view) for cost in run.windows]
-        added = [
-            at.during_ns - max(at.before_ns or 0, at.after_ns or 0)
-            for at in costs
-            if at.during_ns and (at.before_ns or at.after_ns)
-        ]
-        taken_out = self.mean(_tracing_taken_out)
-        return max(float(np.mean(added)) - taken_out, 0) if added else None
+        # Workers deliver in bursts, so their waits say nothing of our cost.
+        added = step_log.overhead_ns(self.view.histories, without_data_waits=self.workers is not None)
+        return None if added is None else max(added - self.mean(_tracing_taken_out), 0)
+
+    @cached_property
+    def workers(self) -> WorkerUse | None:
+        return WorkerTime.merge(self.selected)
 
     @cached_property
     def data_wait_ns(self) -> float:
@@ -126,11 +127,12 @@ class Job:
 
     @cached_property
     def _data_share(self) -> float:
-        logged, recorded = (
-            self.unrecorded_data_wait_ns,
-            self.time(owned_by(self.work("host"), "phase", "data")),
-        )
-        return logged / recorded if logged is not None and logged < _INFLATED * recorded else 1
+        logged, recorded = self.unrecorded, self.recorded_data_ns
+        return logged.data_wait_ns / recorded if logged and logged.data_wait_ns < _INFLATED * recorded else 1
+
+    @cached_property
+    def recorded_data_ns(self) -> float:
+        return self.time(owned_by(self.work("host"), "phase", "data"))
 
     @property
     def unrecorded_step_ns(self) -> float:
@@ -151,11 +153,10 @@ class Job:
         return replay, baseline, replay.run(lambda subject: baseline[id(subject)]).period_ns
 
     @cached_property
-    def unrecorded_data_wait_ns(self) -> float | None:
-        logs = [history.log for history in self.view.histories if history.log["data_wait_ns"].any()]
-        plain = [log[(log["recorded"] == 0) & (log["step"] > 1)] for log in logs]
-        steps = sum(int(log["count"].sum()) for log in plain)
-        return sum(int(log["data_wait_ns"].sum()) for log in plain) / steps if steps else None
+    def unrecorded(self) -> step_log.Unrecorded | None:
+        """None where the job has no DataLoader, or too few such steps."""
+        ahead = _BATCHES_AHEAD * self.workers.workers if self.workers else 0
+        return step_log.with_data_waits(self.view.histories, ahead)
 
 
 def owned_by(works: Works, key: str, name: str | None) -> Works:

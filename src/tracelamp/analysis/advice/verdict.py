@@ -105,8 +105,10 @@ def _advice(job: Job) -> Iterator[tuple[Advice, Found]]:
     for code, rule in RULES.items() if job.step_ns else ():
         if found := rule(job):
             ceiling = max(round(job.gain_ns(found.fix)), 0) if found.fix else 0
+            share = ceiling / max(job.unrecorded_step_ns, 1) if ceiling else 0.0
+            if found.logged_gain:
+                ceiling, share = round(found.logged_gain[0]), found.logged_gain[1]
             if ceiling >= found.least_gain_ns:
-                share = ceiling / max(job.unrecorded_step_ns, 1) if ceiling else 0.0
                 source = source_of(job.view, found.line) or found.source
                 yield Advice(code, found.evidence, found.remedy, ceiling, share, found.line, source), found
 

@@ -61,6 +61,9 @@ class MonitoringTracer:
             for event, callback in by_event.items():
                 _monitoring.register_callback(tool, event, callback)
         self._joined().resume(frame)
+        for elsewhere in sys._current_frames().values():  # A thread's loop may never call anything new.
+            for running, watched in self._tracing.log.codes.stack(elsewhere):
+                self.follow(running.f_code, watched)
         _monitoring.set_events(self._meeting, reduce(or_, self._by_tool[self._meeting]))
 
     def join(self) -> None:

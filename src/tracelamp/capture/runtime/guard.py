@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -20,6 +21,9 @@ class Guard:
     def is_inside(self) -> bool:
         """Whether this thread is in an action, perhaps below a signal handler or a finaliser."""
         return self._inside == threading.get_ident()
+
+    def excluding_other_threads(self) -> AbstractContextManager[object]:
+        return self._lock
 
     def defer(self, action: Callable[[], object]) -> None:
         """Only while `is_inside`. It runs on this thread, as soon as the guard is free again."""

@@ -130,6 +130,7 @@ def _mark_data(
     taking = own.while_in(under(stacks.ending_in(lambda at: at.role == "take")))
     is_queue = taking.holds(waits.start)
     is_data, is_result = np.zeros(len(waits), np.bool_), np.zeros(len(waits), np.bool_)
+    loading = Intervals.of_pairs([])
     for thread in others:
         ours, working = waits.source_track == thread.track, busy[thread.track]
         loads, runs_model = thread.while_in(in_dataset), thread.while_in(in_model)
@@ -137,10 +138,12 @@ def _mark_data(
             is_result |= ours
         elif (is_queue & ours).any():
             is_data |= ours
+            loading |= working
             _annotate(builder, thread.track, working, pytorch.LOADING)
         elif loads:
             tasks = _those(working, loads.meets(working.start, working.end))
             is_data |= ours & tasks.meets(waits.start, waits.source_time + 1)
+            loading |= tasks
             _annotate(builder, thread.track, tasks, pytorch.LOADING)
     # What fills a queue may be a process, or a thread that we did not see.
     results = Intervals.of(waits.start[is_result], waits.end[is_result])
@@ -148,6 +151,10 @@ def _mark_data(
         taking, ~results.meets(taking.start, taking.end) & (taking.end - taking.start >= _LEAST_WAIT_NS)
     )
     for_data = taking | Intervals.of(waits.start[is_data], waits.end[is_data])
+    # Other tasks cut an `await` into pieces, of which the loading thread ends only the last.
+    awaits = own.timeline.stack[np.searchsorted(own.timeline.time, waits.start[is_data], "right") - 1]
+    is_await = np.isin(np.arange(len(stacks)), awaits) & stacks.ending_in(lambda at: at.role == "select")
+    for_data |= own.while_in(is_await) & loading
     _annotate(
         builder,
         own.track,

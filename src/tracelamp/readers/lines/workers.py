@@ -32,14 +32,18 @@ def add_workers(builder: TraceBuilder, folder: Path, clock: Callable[[Array], Ar
     if not batches:
         return
     root = builder.stacks.push(NONE, Frame("annotation", pytorch.LOADING, role="data"))
+    seen = set()
     for batch in batches:
+        # Before its first, a worker may have been idle because the job was waiting for us.
+        idle_ns = batch.idle_ns * (batch.worker in seen)
+        seen.add(batch.worker)
         replayed = Replayer(batch.lines, builder.stacks, root).replay(records_of(batch.records))
         batch.lines.add_source_to(builder.source_lines)
         track = builder.tracks[
             Track(None, f"worker {batch.worker}", f"worker {batch.worker}", is_beside=True)
         ]
         timeline = Timeline(clock(replayed.time), replayed.stack)
-        builder.workers.append(Worker(track, timeline, batch.end_ns - batch.start_ns, batch.idle_ns))
+        builder.workers.append(Worker(track, timeline, batch.end_ns - batch.start_ns, idle_ns))
     stacks = builder.stacks.build()
     in_batch = stacks.nearest(np.arange(len(stacks)) == root) != NONE
     for worker in builder.workers:  # A forked worker has its parent's frames too.

@@ -14,7 +14,6 @@ from tracelamp.measures.breakdown import StepParts
 from tracelamp.measures.graph import Link
 from tracelamp.measures.losses import GLUE_NS, LONGEST_LAUNCH_NS
 from tracelamp.measures.pieces import TINY_OP_NS, Cause
-from tracelamp.measures.workers import WorkerTime
 from tracelamp.model.arrays import NONE, Array, sum_by
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import NO_LINE
@@ -23,26 +22,29 @@ from tracelamp.model.work import in_steps
 
 _CAUSES_TRIED = 3
 _BUSY_WORKERS = 0.5
+_MISSED, _LEAST_LOGGED_WAIT = 0.75, 0.15
 
 
 def input_bound(job: Job) -> Found | None:
     least = least_gain(job, 0.1, on_a_cpu=0.15)
     on_path = job.view.paths.whole_steps.shares()[Cause.INPUT] * job.step_ns
-    if max(job.data_wait_ns, on_path) < least:
+    logged = _wait_that_the_window_missed(job)
+    if max(job.data_wait_ns, on_path) < least and logged is None:
         return None
     who = (
         "The device is idle while data loads" if job.has_accelerator else "The job waits for its data loader"
     )
     path = job.view.paths.whole_steps.works(Cause.INPUT)
     line = heaviest(path, "line") or heaviest(owned_by(job.work("host"), "phase", "data"), "line")
-    evidence = f"{who}, for {duration(job.data_wait_ns)}{a_step(job)}."
+    evidence = f"{who}, for {duration(logged[0] if logged else job.data_wait_ns)}{a_step(job)}."
+    evidence += " That is by the step log: the recorded steps found batches ready." * bool(logged)
     remedy = (
         "Give the DataLoader more num_workers, with persistent_workers=True, or do this work once, ahead."
     )
-    if workers := WorkerTime.merge(job.selected):
+    if workers := job.workers:
         are = f"{plural(workers.workers, 'worker')} {'is' if workers.workers == 1 else 'are'}"
         evidence += f" Its {are} busy {workers.busy_share:.0%} of the time"
-        if workers.busy_share < _BUSY_WORKERS:
+        if workers.busy_share < _BUSY_WORKERS and not logged:
             evidence += "."
             remedy = "More workers will not help. Try persistent_workers=True and a larger prefetch_factor."
         else:
@@ -61,7 +63,18 @@ def input_bound(job: Job) -> Found | None:
         remedy,
         lambda subject: Change(host=without(subject.owned(subject.host, "phase", "data"))),
         least,
+        logged_gain=logged,
     )
+
+
+def _wait_that_the_window_missed(job: Job) -> tuple[float, float] | None:
+    """With its share of a step. Workers deliver in bursts, and a short window can fall between two."""
+    logged = job.unrecorded
+    if logged is None or job.workers is None or job.recorded_data_ns > _MISSED * logged.data_wait_ns:
+        return None
+    busy = job.part("compute", "communication", "copies") if job.has_device else 0
+    gain = min(logged.data_wait_ns, logged.step_ns - busy)
+    return (gain, gain / logged.step_ns) if gain >= _LEAST_LOGGED_WAIT * logged.step_ns else None
 
 
 def host_sync(job: Job) -> Found | None:

@@ -27,8 +27,8 @@ _PATH_PART = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.(\w+)")
 _NO_PART_OF_A_PATH = frozenset({"_modules", "_orig_mod", "__dict__"})
 _PRODUCTS = re.compile(r"linear|matmul|mm\b|conv|attention|einsum")
 _VIEWS = re.compile(r"view|reshape|transpose|permute|squeeze|expand|getitem|split|chunk|flatten|size")
-# Rough costs for an element, beside plain arithmetic's 1.
-_PRODUCT_COST, _FUNCTION_COST = 100, 3
+_LOOPS = re.compile(r"cpp_fused|triton_(poi|red|per)_")
+_FUNCTION_COST = 3  # For an element, beside plain arithmetic's 1.
 
 
 def is_asked_for() -> bool:
@@ -39,6 +39,7 @@ def is_asked_for() -> bool:
 class _Traceback:
     text: str
     cost_by_module: dict[str, int] = field(default_factory=dict)
+    has_a_product: bool = False
 
 
 class Provenance:
@@ -80,6 +81,7 @@ class Provenance:
             if node.op.startswith("call") and (text := node.meta.get("stack_trace")):
                 traceback, module = fresh.setdefault(text, _Traceback(text)), _module_path(node)
                 traceback.cost_by_module[module] = traceback.cost_by_module.get(module, 0) + _cost(node)
+                traceback.has_a_product |= bool(_PRODUCTS.search(_name(node)))
                 self._nodes[node.name] = traceback, module
         self._tracebacks |= {_source_of(text): traceback for text, traceback in fresh.items()} | fresh
 
@@ -93,17 +95,19 @@ class Provenance:
             elif handle and handle[2] in line and not line.lstrip().startswith("#"):
                 after = mapping.get("cppCodeToPost", {}).get(handle[1], ())
                 nodes = {name for at in after for name in mapping.get("postToPre", {}).get(at, ())}
-                if origin := self._origin(texts.get(handle[1], ()), nodes):
+                if origin := self._origin(handle[2], texts.get(handle[1], ()), nodes):
                     self._origins[f"{graph.cache_key}.py", number] = origin
                 handle = None
 
-    def _origin(self, texts: list[str], nodes: set[str]) -> Origin | None:
+    def _origin(self, kernel: str, texts: list[str], nodes: set[str]) -> Origin | None:
         """Of the lines that a kernel fuses, the one that seems to cost the most."""
         known = self._tracebacks
         fused = list(filter(None, (known.get(text) or known.get(_source_of(text)) for text in texts)))
         if not fused:
             return None
-        chosen = max(fused, key=lambda traceback: max(traceback.cost_by_module.values()))
+        # Of a product, a fused loop has no more than the bias or a change of layout.
+        products = [] if _LOOPS.match(kernel) else [at for at in fused if at.has_a_product]
+        chosen = max(products or fused, key=lambda traceback: max(traceback.cost_by_module.values()))
         frames = [
             source_frame(file, function_name(function), int(line), self._working_folder)
             for file, line, function in _FRAME.findall(chosen.text)
@@ -130,14 +134,16 @@ def _common(paths: set[str]) -> str:
     return ".".join(names[0] if len(set(names)) == 1 else "*" for names in levels)
 
 
+def _name(node: Any) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
 def _cost(node: Any) -> int:
-    name = str(getattr(node.target, "__name__", node.target))
+    name = _name(node)
     if _VIEWS.search(name):
         return 0
     shapes = (getattr(at.meta.get("example_value"), "shape", ()) for at in (node, *node.all_input_nodes))
     # Asking a symbolic size for its value would add a guard to the job's graph.
     elements = max(prod(size if type(size) is int else size.node.hint or 1 for size in at) for at in shapes)
     is_arithmetic = getattr(node.target, "__module__", "") == "_operator"
-    return int(
-        elements * (_PRODUCT_COST if _PRODUCTS.search(name) else 1 if is_arithmetic else _FUNCTION_COST)
-    )
+    return int(elements * (1 if is_arithmetic or _PRODUCTS.search(name) else _FUNCTION_COST))

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from time import perf_counter_ns
 from typing import IO, Any
@@ -116,7 +117,9 @@ class _WorkerLoop:
             return pkgutil.resolve_name, (f"{_MODULE}:_worker_loop",)
         # torch's own cannot be pickled while its name stands for this.
         is_torchs = getattr(self._original, "__module__", None) == _MODULE
-        return _WorkerLoop, (None if is_torchs else self._original, _Order.of_this_process().for_spawned())
+        # The pickler at work has not heard of the shared array's type, if that is made only now.
+        order = bytes(ForkingPickler.dumps(_Order.of_this_process().for_spawned()))
+        return _spawned_loop, (None if is_torchs else self._original, order)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         loop: Any = self._original or import_module(_MODULE)._worker_loop
@@ -127,6 +130,10 @@ class _WorkerLoop:
         except Exception:
             log_fault("a worker cannot be traced")
         loop(*args, **kwargs)
+
+
+def _spawned_loop(original: Callable[..., None] | None, order: bytes) -> _WorkerLoop:
+    return _WorkerLoop(original, ForkingPickler.loads(order))
 
 
 def _a_child_can_import_us() -> bool:
