@@ -107,6 +107,7 @@ def documents():
         for command, *arguments in (
             ["report", TORCH, "--peak-tflops", 1, "--peak-gbps", 1],
             ["report", JAX],
+            ["report", ROOT / "tests/release/format-2/compiled"],
             ["top", TORCH, "--by", ",".join(KEYS)],
             ["top", TORCH, "--metric", "memory"],
             ["whatif", TORCH, "--where", "phase=data", "--speedup", "inf"],

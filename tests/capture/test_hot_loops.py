@@ -91,6 +91,10 @@ CASES = """
             at += 1
     facts["left as it was"] = settings() == usual
 
+    with tracelamp.profile("many"):
+        for _ in range(60):
+            generator()
+
     layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
     with tracelamp.profile("fast-path"), torch.no_grad():
         batch = torch.ones(1, 2, 8)
@@ -152,6 +156,12 @@ def test_the_operator_after_it_has_its_exact_line(cases, case):
     found = tracelamp.load(cases.folder / case).top("op,line,link", where="op=aten::sin")
     count = 30 if case == "rare_operator" else 3
     assert found.drop("time_ns").rows() == [("aten::sin", cases.line(f"after-{case}"), "direct", count)]
+
+
+def test_sampling_never_hides_the_end_of_a_loop(cases):
+    for folder, count in (("many", 60), ("compiled-generator", 3)):
+        found = tracelamp.load(cases.folder / folder).top("line,link", where="op=aten::sin")
+        assert found.drop("time_ns").rows() == [(cases.line("after-generator"), "direct", count)]
 
 
 def test_a_slow_line_after_it_is_not_taken_for_the_loop(cases):

@@ -18,11 +18,10 @@ def test_there_is_a_folder_of_every_format():
     assert {path.name for path in HERE.glob("format-*")} == {f"format-{at + 1}" for at in range(FORMAT)}
 
 
-def test_format_1_is_as_it_was_released():
-    files = sorted(path for path in FIRST.rglob("*") if path.is_file())
-    assert (
-        hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == "36c0a87bd7ab3000"
-    )
+@pytest.mark.parametrize(("number", "digest"), [(1, "36c0a87bd7ab3000"), (2, "05bc79e14b03b41c")])
+def test_it_is_as_it_was_stored(number, digest):
+    files = sorted(path for path in (HERE / f"format-{number}").rglob("*") if path.is_file())
+    assert hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == digest
 
 
 def test_two_torch_ranks_of_format_1():
@@ -52,6 +51,19 @@ def test_a_jax_job_of_format_1():
         ("fit.py:11", 3),
     ]
     assert [made["function"] for made in run.report()["compilations"]] == ["step"]
+
+
+def test_a_compiled_job_of_format_2_with_a_worker_and_a_pool():
+    run = tracelamp.load(HERE / "format-2/compiled")
+    report = run.report()
+    assert steps_of(run) == [8, 9, 10]
+    assert [(given["code"], given["line"]) for given in report["advice"]] == [
+        ("input-bound", "train.py:12"),
+        ("graph-break", "train.py:23"),
+    ]
+    assert ("train.py:29", "ThreadPoolExecutor-1_0") in times(run, "line,thread")
+    assert ("train.py:25", "cpp_fused_cos_mean_0") in times(run, "line,kernel")
+    assert ("train.py:39", "inferred") in times(run, "line,link")
 
 
 @pytest.mark.parametrize(

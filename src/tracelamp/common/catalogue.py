@@ -451,7 +451,7 @@ _AUDIT = {
     "owners-inferred": Entry(
         "info",
         "traces",
-        "Thunks that the compiler added have the owner of the instruction that they serve.",
+        "Thunks that XLA added, kernels that fuse several lines, and sampled Python have inferred owners.",
         "See them apart with tracelamp top --by line,link.",
     ),
     "command-buffers": Entry(

@@ -28,8 +28,9 @@ def with_data_waits(histories: list[History], batches_ahead: int) -> Unrecorded 
 def _settled(log: Array, batches_ahead: int) -> Array:
     is_recorded = log["recorded"] == 1
     last_recorded = np.maximum.accumulate(np.where(is_recorded, log["step"] + log["count"] - 1, -np.inf))
-    settled: Array = log[(log["step"] > last_recorded + batches_ahead) & (log["step"] >= COLD_STEPS)]
-    return settled[settled["recorded"] == 0]
+    is_settled = (log["step"] > last_recorded + batches_ahead) & (log["step"] >= COLD_STEPS)
+    settled: Array = log[is_settled & ~is_recorded]
+    return settled
 
 
 def overhead_ns(histories: list[History], *, without_data_waits: bool) -> float | None:

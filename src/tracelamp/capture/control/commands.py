@@ -1,6 +1,5 @@
 """What a live job can be asked. Each command takes a message and returns one."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from tracelamp.capture.policy import events
 from tracelamp.capture.policy.activities import EVERYTHING, Activities
 from tracelamp.capture.policy.plan import Plan
 from tracelamp.capture.policy.request import Request
-from tracelamp.capture.runtime import stacks
+from tracelamp.capture.runtime import snapshots, stacks
 from tracelamp.capture.runtime.dispatcher import Dispatcher
 from tracelamp.capture.runtime.store import describe
 from tracelamp.common.debug import log_fault
@@ -87,12 +86,12 @@ class Commands:
         }
 
     def _stacks(self, message: Message) -> Message:
-        step, frames = self._policy.steps.open, sys._current_frames()
+        step = self._policy.steps.open
         stepping = step.thread if step else threading.main_thread().ident
         threads = []
         for thread in sorted(threading.enumerate(), key=lambda thread: thread.ident != stepping):
-            if thread.ident in frames:
-                places = stacks.places(stacks.sample(frames[thread.ident]), self._working_folder)
+            if frame := snapshots.copy_of(thread.ident or 0):
+                places = stacks.places(stacks.sample(frame), self._working_folder)
                 listed = [{"line": at.line, "function": at.function, "source": at.source} for at in places]
                 threads.append({"name": thread.name, "line": stacks.owner(places).line, "frames": listed})
         return {"threads": threads}

@@ -40,6 +40,7 @@ class LinesBackend:
 
     def start(self, context: WindowContext) -> bool:
         self._context, context.traces_lines = context, self._traces_lines
+        context.on_step = self._step_marked
         codes = Codes(self._working_folder, self._framework, warm_up=context.warm_up)
         self._log = LineLog(codes, self._helper_threads)
         return self._start_tracer()
@@ -90,6 +91,10 @@ class LinesBackend:
 
     def exempt_ns(self) -> int:
         return self._log.owner.muted_ns()
+
+    def _step_marked(self) -> None:
+        if isinstance(self._tracer, SettraceTracer):
+            self._tracer.end_hot_loop()
 
     def _traces_lines(self) -> bool:
         return self._exact and self._tracer is not None and not self._tracer.was_replaced

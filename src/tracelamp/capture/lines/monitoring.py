@@ -17,6 +17,7 @@ from typing import Any
 from tracelamp.capture.lines.codes import Stack, Watch, Watched
 from tracelamp.capture.lines.hot_loops import BLOCK, Loop, ThreadTracer, Tracing
 from tracelamp.capture.lines.thread_log import ThreadLog
+from tracelamp.capture.runtime import snapshots
 from tracelamp.capture.runtime.uncompiled import uncompiled
 from tracelamp.common.runfolder import LEAVE, LINE_BITS
 
@@ -61,8 +62,8 @@ class MonitoringTracer:
             for event, callback in by_event.items():
                 _monitoring.register_callback(tool, event, callback)
         self._joined().resume(frame)
-        for elsewhere in sys._current_frames().values():  # A thread's loop may never call anything new.
-            for running, watched in self._tracing.log.codes.stack(elsewhere):
+        for ident in list(sys._current_frames()):  # A thread's loop may never call anything new.
+            for running, watched in self._tracing.log.codes.stack(snapshots.copy_of(ident)):
                 self.follow(running.f_code, watched)
         _monitoring.set_events(self._meeting, reduce(or_, self._by_tool[self._meeting]))
 

@@ -9,6 +9,7 @@ from types import FrameType
 from tracelamp.capture.lines.codes import Watch
 from tracelamp.capture.lines.log import LineLog
 from tracelamp.capture.lines.thread_log import ThreadLog, whole_stack
+from tracelamp.capture.runtime import snapshots
 from tracelamp.common.debug import log_fault
 from tracelamp.common.runfolder import SAMPLED
 
@@ -84,9 +85,13 @@ class Sampler:
             self._watches_others = self._find_unreached_threads()
         shared = self._hot_lines_are_shared and bool(self._hot)
         chosen = [(at, at.sampled_since) for at in list(log.threads.values()) if at.sampled_since or shared]
-        frames = sys._current_frames() if chosen else {}
-        for thread, since in chosen:
-            self._sample(thread, since, frames.get(thread.ident))
+        hot = self._hot.copy()
+        for thread, since in (pair for pair in chosen if pair[0] in hot):
+            self._sample(thread, since, snapshots.copy_of(thread.ident, log.codes.modules.code))
+        if others := [pair for pair in chosen if pair[0] not in hot]:
+            frames = snapshots.frames_of([thread.ident for thread, _ in others])
+            for (thread, since), frame in zip(others, frames, strict=True):
+                self._sample(thread, since, frame)
 
     def _find_unreached_threads(self) -> bool:
         """Whether there are any."""

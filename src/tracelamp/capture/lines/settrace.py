@@ -52,6 +52,11 @@ class SettraceTracer:
                 self._local.tracer = _Thread(self._tracing, thread, self.join)
                 self._local.tracer.resume(sys._getframe())
 
+    def end_hot_loop(self) -> None:
+        """Its end is missed if something, such as a traceback, keeps its frame alive."""
+        if self._owner.loop is not None:
+            self._owner.resume(sys._getframe())
+
     @property
     def was_replaced(self) -> bool:
         return self._owner.was_replaced

@@ -34,6 +34,7 @@ class WindowContext:
     on_safe_point: Callable[[], None]
     # While this is so, the line log's size estimate covers the operators too. Otherwise each backend makes its own.
     traces_lines: Callable[[], bool] = lambda: False
+    on_step: Callable[[], None] = lambda: None  # A backend may set it. It is called on the window's thread.
 
 
 class Backend(Protocol):

@@ -157,6 +157,8 @@ class Dispatcher:
             self._dispatch_unless_helper(events.SourceChanged(step.source))
         now_ns = perf_counter_ns()  # Before measuring, which is no part of the step that ends.
         step.usage = self._usage() if step.ends and self._steps.open is not None else None
+        if (window := self._executor.window) is not None and window.is_on_this_thread:
+            window.context.on_step()
         self._dispatch(step, now_ns)
 
     def _usage(self) -> Usage | None:

@@ -2,14 +2,13 @@
 
 import _thread
 import gc
-import sys
 import time
 from collections import Counter
 
 from tracelamp.capture.policy.orders import LogSlowStep
 from tracelamp.capture.policy.state import Policy
 from tracelamp.capture.policy.steps import LEAST_DELAY_NS, OpenStep
-from tracelamp.capture.runtime import stacks
+from tracelamp.capture.runtime import snapshots, stacks
 from tracelamp.capture.runtime.store import Store
 from tracelamp.capture.runtime.uncompiled import uncompiled
 from tracelamp.common.lifecycle import State
@@ -73,7 +72,7 @@ class SlowStepSampler:
             time.sleep(_SAMPLE_SECONDS if is_late else _POLL_SECONDS)
 
     def _sample(self, step: OpenStep, time_ns: int) -> None:
-        frame = sys._current_frames().get(step.thread)
+        frame = snapshots.copy_of(step.thread)
         if self._samples[0] is not step:
             self._samples = (step, Counter())
         if frame is None:

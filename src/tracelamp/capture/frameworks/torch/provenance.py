@@ -39,7 +39,7 @@ def is_asked_for() -> bool:
 class _Traceback:
     text: str
     cost_by_module: dict[str, int] = field(default_factory=dict)
-    has_a_product: bool = False
+    modules_of_products: set[str] = field(default_factory=set)
 
 
 class Provenance:
@@ -81,7 +81,8 @@ class Provenance:
             if node.op.startswith("call") and (text := node.meta.get("stack_trace")):
                 traceback, module = fresh.setdefault(text, _Traceback(text)), _module_path(node)
                 traceback.cost_by_module[module] = traceback.cost_by_module.get(module, 0) + _cost(node)
-                traceback.has_a_product |= bool(_PRODUCTS.search(_name(node)))
+                if _PRODUCTS.search(_name(node)):
+                    traceback.modules_of_products.add(module)
                 self._nodes[node.name] = traceback, module
         self._tracebacks |= {_source_of(text): traceback for text, traceback in fresh.items()} | fresh
 
@@ -106,7 +107,7 @@ class Provenance:
         if not fused:
             return None
         # Of a product, a fused loop has no more than the bias or a change of layout.
-        products = [] if _LOOPS.match(kernel) else [at for at in fused if at.has_a_product]
+        products = [] if _LOOPS.match(kernel) else [at for at in fused if at.modules_of_products]
         chosen = max(products or fused, key=lambda traceback: max(traceback.cost_by_module.values()))
         frames = [
             source_frame(file, function_name(function), int(line), self._working_folder)
@@ -114,7 +115,8 @@ class Provenance:
         ]
         # Only a forward graph says which nodes a kernel has.
         modules = {module for at, module in filter(None, map(self._nodes.get, nodes)) if at is chosen}
-        return Origin(frames, encodable(_common(modules or set(chosen.cost_by_module))), len(fused) > 1)
+        modules = modules or (chosen.modules_of_products if products else set(chosen.cost_by_module))
+        return Origin(frames, encodable(_common(modules)), len(fused) > 1)
 
 
 def _source_of(traceback: str) -> str:
@@ -130,7 +132,7 @@ def _module_path(node: Any) -> str:
 
 def _common(paths: set[str]) -> str:
     """`blocks.*.attn` for that module of each block."""
-    levels = zip(*(path.split(".") for path in paths), strict=False)
+    levels = zip(*(path.split(".") if path else [] for path in paths), strict=False)
     return ".".join(names[0] if len(set(names)) == 1 else "*" for names in levels)
 
 

@@ -13,7 +13,7 @@ from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from time import perf_counter_ns
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from tracelamp.capture.lines.backend import LinesBackend
 from tracelamp.capture.lines.framework_help import FrameworkHelp
@@ -65,7 +65,7 @@ class WorkerHook:
 
     def __init__(self, working_folder: str, process_folder: Callable[[], Path | None]) -> None:
         self._working_folder, self._process_folder = working_folder, process_folder
-        self._module: Any = sys.modules[_MODULE]
+        self._module = cast(Any, sys.modules[_MODULE])
         self._original = self._module._worker_loop
         if not {"index_queue", "data_queue", "worker_id"} <= set(
             inspect.signature(self._original).parameters

@@ -1,0 +1,50 @@
+"""Reads other threads' stacks without keeping their frames alive.
+
+A frame that we hold keeps the job's tensors, and hides its own end from the line tracer. Any line of Python can
+lose the GIL, so each stack is copied within one call to C.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, compress, repeat, starmap, takewhile
+from operator import attrgetter, is_, methodcaller
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, cast
+
+_FACTS = attrgetter("f_code", "f_lineno", "f_lasti", "f_globals")
+
+
+class _Copy(NamedTuple):
+    f_code: CodeType
+    f_lineno: int | None
+    f_lasti: int
+    f_globals: dict[str, Any]
+    f_locals: dict[str, Any]
+    f_back: "_Copy | None"
+
+
+def copy_of(ident: int, with_locals: CodeType | None = None) -> FrameType | None:
+    """Stands in for that thread's innermost frame. Only frames of `with_locals` have their locals."""
+    facts, scopes = tuple(map(list, (map(_FACTS, _walk(ident)), _locals(ident, with_locals))))
+    frame = None
+    for code, *rest in reversed(facts):
+        frame = _Copy(code, *rest, scopes.pop() if code is with_locals and scopes else {}, frame)  # type: ignore[call-arg]
+    return cast("FrameType | None", frame)
+
+
+def frames_of(idents: Sequence[int]) -> list[FrameType | None]:
+    """The real frames, which is quicker for many threads. It holds no other thread's."""
+    getters = map(attrgetter("get"), starmap(sys._current_frames, [()]))
+    return list(chain.from_iterable(map(map, getters, [idents])))
+
+
+def _walk(ident: int) -> Iterator[Any]:
+    innermost = map(methodcaller("get", ident), starmap(sys._current_frames, [()]))
+    return takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
+
+
+def _locals(ident: int, code: CodeType | None) -> Iterator[Any]:
+    if code is None:
+        return iter(())
+    is_wanted = map(is_, map(attrgetter("f_code"), _walk(ident)), repeat(code))
+    return map(attrgetter("f_locals"), compress(_walk(ident), is_wanted))
