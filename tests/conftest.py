@@ -32,6 +32,8 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     OMP_NUM_THREADS="1",
 )
+# Otherwise each of the hundreds of processes that the tests start would compile our source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_runtest_setup(item):

@@ -7,6 +7,7 @@ import pytest
 from support import Script, cli, findings, gpu_steps, times, write
 
 import tracelamp
+from tracelamp.common.runfolder import FORMAT
 
 
 def later(events, by):
@@ -65,7 +66,7 @@ def own(tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(own):
-    own.write_text(json.dumps({"tracelamp_format": 2}))
+    own.write_text(json.dumps({"tracelamp_format": FORMAT + 1}))
     assert "Upgrade tracelamp" in cli("report", own.parent.parent, status=2).stderr
 
 

@@ -116,7 +116,9 @@ def test_its_links_and_paths_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {ROOT / path for path in re.findall(r"\((docs/\w+\.md)\)", PAGES[0].read_text())} == set(PAGES[1:])
+    assert {ROOT / path for path in re.findall(r"\((docs/[\w-]+\.md)\)", PAGES[0].read_text())} == set(
+        PAGES[1:]
+    )
 
 
 def test_all_that_is_public_is_in_the_manual():

@@ -4,8 +4,9 @@ A frame that we hold keeps the job's tensors, and hides its own end from the lin
 lose the GIL, so each stack is copied within one call to C.
 """
 
+import gc
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain, compress, repeat, starmap, takewhile
 from operator import attrgetter, is_, methodcaller
 from types import CodeType, FrameType
@@ -25,7 +26,7 @@ class _Copy(NamedTuple):
 
 def copy_of(ident: int, with_locals: CodeType | None = None) -> FrameType | None:
     """Stands in for that thread's innermost frame. Only frames of `with_locals` have their locals."""
-    facts, scopes = tuple(map(list, (map(_FACTS, _walk(ident)), _locals(ident, with_locals))))
+    facts, scopes = _at_once(map(_FACTS, _walk(ident)), _locals(ident, with_locals))
     frame = None
     for code, *rest in reversed(facts):
         frame = _Copy(code, *rest, scopes.pop() if code is with_locals and scopes else {}, frame)  # type: ignore[call-arg]
@@ -34,12 +35,26 @@ def copy_of(ident: int, with_locals: CodeType | None = None) -> FrameType | None
 
 def frames_of(idents: Sequence[int]) -> list[FrameType | None]:
     """The real frames, which is quicker for many threads. It holds no other thread's."""
-    getters = map(attrgetter("get"), starmap(sys._current_frames, [()]))
-    return list(chain.from_iterable(map(map, getters, [idents])))
+    getters = map(attrgetter("get"), _called(sys._current_frames))
+    return _at_once(chain.from_iterable(map(map, getters, [idents])))[0]
+
+
+def _at_once(*iterators: Iterator[Any]) -> list[list[Any]]:
+    """With the garbage collector off. Before Python 3.12, a collection inside _current_frames() can deadlock."""
+    was_on: list[bool] = []
+    switch_off = chain(map(was_on.append, _called(gc.isenabled)), _called(gc.disable))
+    switch_back = map(methodcaller("__call__"), compress([gc.enable], was_on))
+    results = list(chain(switch_off, map(list, iterators), switch_back))
+    return [result for result in results if result is not None]
+
+
+def _called(function: Callable[[], Any]) -> Iterator[Any]:
+    """Calls it only when asked for its one item."""
+    return starmap(function, [()])
 
 
 def _walk(ident: int) -> Iterator[Any]:
-    innermost = map(methodcaller("get", ident), starmap(sys._current_frames, [()]))
+    innermost = map(methodcaller("get", ident), _called(sys._current_frames))
     return takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
 
 

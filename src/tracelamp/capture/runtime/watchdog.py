@@ -5,13 +5,13 @@ import _thread
 import os
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 
+from tracelamp.capture.runtime import snapshots
 from tracelamp.capture.runtime.uncompiled import uncompiled
 
 _POLL_SECONDS = 0.05
@@ -160,7 +160,7 @@ class Watchdog:
 
 def _waits_for_a_signal(thread: int) -> bool:
     """Python resumes every wait that a signal interrupts, except `signal.pause()`."""
-    frame = sys._current_frames().get(thread)
+    frame = snapshots.copy_of(thread)
     if frame is None or "pause" not in frame.f_code.co_names:
         return False
     import dis

@@ -10,7 +10,8 @@ from tracelamp.readers.builder import TraceBuilder
 
 _DENSE = 5  # In costs of an event. A shorter gap is mostly the tracer's.
 _LEAST_LEFT = 0.1
-_SHORTEST_RUN_NS = 500_000
+_LONGEST_HICCUP_NS = 50_000  # An interrupt, or the tracer's look at the thread, does not end a run.
+_LEAST_TAKEN_OUT_NS = 200_000
 _SHARE_WORTH_SAYING, _COST_WORTH_SAYING_NS = 0.15, 2_000_000
 
 
@@ -22,14 +23,17 @@ def take_out(builder: TraceBuilder, track: int, event_ns: int) -> None:
     if not is_dense.any():
         return
     holds_an_edge = np.searchsorted(time, _edges(builder, track), "right") - 1
-    is_dense[holds_an_edge[(holds_an_edge >= 0) & (holds_an_edge < len(gaps))]] = False
+    in_a_run = gaps < _LONGEST_HICCUP_NS
+    in_a_run[holds_an_edge[(holds_an_edge >= 0) & (holds_an_edge < len(gaps))]] = False
+    is_dense &= in_a_run
     cost = np.minimum(event_ns, (gaps * (1 - _LEAST_LEFT)).astype(np.int64)) * is_dense
     total = int(cost.sum())
     if total > max(_SHARE_WORTH_SAYING * int(time[-1] - time[0]), _COST_WORTH_SAYING_NS):
         builder.findings.append(Finding("python-slowed", 1, f"by {duration(total)} or more"))
 
-    first, last = np.flatnonzero(np.diff(is_dense, prepend=False, append=False)).reshape(-1, 2).T
-    is_long = time[last] - time[first] >= _SHORTEST_RUN_NS
+    first, last = np.flatnonzero(np.diff(in_a_run, prepend=False, append=False)).reshape(-1, 2).T
+    cost_before = np.append(0, np.cumsum(cost))
+    is_long = cost_before[last] - cost_before[first] >= _LEAST_TAKEN_OUT_NS
     squeezed = time.copy()
     for begun, ended in zip(first[is_long].tolist(), last[is_long].tolist(), strict=True):
         saved = np.cumsum(cost[begun:ended])

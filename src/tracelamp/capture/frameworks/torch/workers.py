@@ -5,12 +5,12 @@ import inspect
 import json
 import mmap
 import os
+import pickle
 import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from time import perf_counter_ns
 from typing import IO, Any, cast
@@ -117,6 +117,8 @@ class _WorkerLoop:
             return pkgutil.resolve_name, (f"{_MODULE}:_worker_loop",)
         # torch's own cannot be pickled while its name stands for this.
         is_torchs = getattr(self._original, "__module__", None) == _MODULE
+        from multiprocessing.reduction import ForkingPickler
+
         # The pickler at work has not heard of the shared array's type, if that is made only now.
         order = bytes(ForkingPickler.dumps(_Order.of_this_process().for_spawned()))
         return _spawned_loop, (None if is_torchs else self._original, order)
@@ -133,7 +135,7 @@ class _WorkerLoop:
 
 
 def _spawned_loop(original: Callable[..., None] | None, order: bytes) -> _WorkerLoop:
-    return _WorkerLoop(original, ForkingPickler.loads(order))
+    return _WorkerLoop(original, pickle.loads(order))
 
 
 def _a_child_can_import_us() -> bool:
