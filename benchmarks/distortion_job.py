@@ -14,7 +14,8 @@ import torch
 
 import tracelamp
 
-ROUNDS, STEPS = 7, 5
+# A profiler's start and stop leave the caches cold, so whichever variant came next would look slower.
+ROUNDS, STEPS, COLD_STEPS = 21, 12, 4
 WORD = re.compile(r"\w+|[^\w\s]")
 TEXTS = [f"Line {at}: the quick brown fox, it's said, jumps over {at % 7} lazy dogs." for at in range(600)]
 VOCABULARY = {}
@@ -68,14 +69,16 @@ def step(hot):
 def timed(hot):
     """The hot line's share, and the median step."""
     own, whole = zip(*[step(hot) for _ in range(STEPS)], strict=True)
-    return sum(own) / sum(whole), statistics.median(whole)
+    return sum(own) / sum(whole), statistics.median(whole[COLD_STEPS:])
 
 
 def main(folder):
     torch.set_num_threads(1)
-    for name, hot in HOT.items():
+    for hot in HOT.values():
         timed(hot)
-        for turn in range(ROUNDS):
+    # The jobs take turns too, as a shared machine is slow for seconds at a time.
+    for turn in range(ROUNDS):
+        for name, hot in HOT.items():
             share, _ = timed(hot)
             with torch.profiler.profile():
                 _, theirs = timed(hot)

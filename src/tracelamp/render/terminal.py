@@ -68,16 +68,17 @@ class Terminal:
         late = report.cluster.stragglers if report.cluster else []
         if report.cluster and late:
             self._stragglers(report.cluster)
-        self._advice(diagnosis.advice, 0 if late else _ADVICE_EXPLAINED, wording.whole_of(report))
         gaps = [] if late else _gaps_worth_showing(report)
-        self._gaps(gaps)
-        self._stages(report.stages)
         # A missing capture is why the coverage is low, and has the remedy for both.
         explained = {"low-coverage"} if report.is_mostly_uncaptured else set()
         serious = [at for at in report.findings if at.severity != "info" and at.code not in explained]
         crowding = (
             len(diagnosis.advice) + len(serious) + 2 * bool(report.stages) + 3 * bool(late) + 2 * bool(gaps)
         )
+        in_full = 1 if report.stages and serious else _ADVICE_EXPLAINED
+        self._advice(diagnosis.advice, 0 if late else in_full, wording.whole_of(report))
+        self._gaps(gaps)
+        self._stages(report.stages)
         keys = [
             key
             for key in ("line", "op", "kernel", "module")

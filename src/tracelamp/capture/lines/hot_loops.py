@@ -134,7 +134,8 @@ class ThreadTracer(ABC):
 
     def _suspend(self, loop: Loop) -> bool:
         log, operators = self._log, None if self.tracing.has_other_collectors else self.tracing.operators
-        if self._is_recorded and (loop.has_long_gap or not self._sees_the_end_of(loop)):
+        is_bounded = not loop.has_long_gap and self._sees_the_end_of(loop)
+        if self._is_recorded and not is_bounded:
             self._cancel = operators.before_next(self._operator_comes) if operators else None
             if self._cancel is None:
                 return False
@@ -145,7 +146,9 @@ class ThreadTracer(ABC):
         self.loop = loop
         self._switch_off(loop)
         loop.stack = []  # Frames that are held on to keep the job's objects alive.
-        self.tracing.sampler.loop_began(self.thread, log.without_small_calls(places))
+        # Each sample takes the GIL from the job, and the clock is enough for one line.
+        is_one_line = is_bounded and len(loop.lines) == 1 and not loop.is_widened
+        self.tracing.sampler.loop_began(self.thread, log.without_small_calls(places), is_one_line=is_one_line)
         self._suspended_at = perf_counter_ns()
         return True
 

@@ -13,7 +13,7 @@ from tracelamp.capture.runtime import snapshots
 from tracelamp.common.debug import log_fault
 from tracelamp.common.runfolder import SAMPLED
 
-_HOT_SECONDS, _OTHERS_SECONDS = 0.001, 0.01
+_HOT_SECONDS, _OTHERS_SECONDS = 0.002, 0.01
 # Python lets a busy thread keep the GIL for 5 ms, which is too long to wait for a sample.
 _SWITCH_SECONDS = 0.0003
 
@@ -32,16 +32,18 @@ class Sampler:
             self._watches_others = True
             self._wake()
 
-    def loop_began(self, thread: ThreadLog, places: list[int]) -> None:
+    def loop_began(self, thread: ThreadLog, places: list[int], *, is_one_line: bool) -> None:
         thread.leave_to_sampler()
         now = thread.sampled_since
         thread.last_sample = (now, places)
         thread.fresh.extend([*whole_stack(now, places), now, SAMPLED])
+        self._hot.add(thread)
+        if is_one_line:
+            return
         # For another thread's loop, a shorter interval would hide how long it keeps this one from the GIL.
         if thread is self._log.owner and (usual := sys.getswitchinterval()) > _SWITCH_SECONDS:
             sys.setswitchinterval(_SWITCH_SECONDS)
             self._switch_intervals = usual, sys.getswitchinterval()
-        self._hot.add(thread)
         self._wake()
 
     def loop_ended(self, thread: ThreadLog) -> None:
