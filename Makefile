@@ -49,7 +49,7 @@ $(TOOLS)/sglang/ready $(TOOLS)/vllm/ready: $(TOOLS)/%/ready:
 	touch $@
 
 $(TOOLS)/models/ready: | $(VENV)/.develops
-	$(BIN)/python scripts/servers/download_models.py $(@D)
+	$(BIN)/python scripts/servers/models.py $(@D)
 	touch $@
 
 # Apart from the environment, where Lightning and transformers would import it.

@@ -101,7 +101,6 @@ def test_spans_and_steps_add_no_graph_break(tmp_path):
 
 def test_inductors_regions_and_fused_kernels_are_named(tmp_path):
     script = Script(tmp_path, TRAINING.replace("BACKEND", "'inductor'").replace("else 6", "else 4") + COUNTS)
-    script.bare()  # Fills Inductor's cache, so that both runs below find the same.
     run = script.record()
     same_as_bare(script, sys.executable)
     assert any(op.startswith("Torch-Compiled Region") for op in times(run, "op"))

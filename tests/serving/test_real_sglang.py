@@ -16,7 +16,7 @@ from tracelamp.remote.http.files import is_whole
 
 pytestmark = pytest.mark.sglang
 
-PYTHON, MODEL, KEY = TOOLS / "sglang/bin/python", "SmolLM2-135M-Instruct", "sesame"
+PYTHON, MODEL, KEY = TOOLS / "sglang/bin/python", "llama", "sesame"
 ADMIN = {"Authorization": f"Bearer {KEY}"}
 ENVIRONMENT = {"SGLANG_USE_CPU_ENGINE": "1", "PYTHONPATH": str(ROOT / "scripts/servers/sgl_kernel_stand_in")}
 OPTIONS = [

@@ -22,7 +22,7 @@ def url(tmp_path_factory):
     command = [
         TOOLS / "vllm/bin/vllm",
         "serve",
-        model("SmolLM2-135M-Instruct"),
+        model("llama"),
         "--profiler-config",
         profiler,
         "--port",
