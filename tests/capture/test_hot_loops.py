@@ -45,6 +45,13 @@ CASES = """
         lengths = [words_of("the quick brown fox " * 5) for _ in range(COUNT // 20)]  # tokenizer
         x.sin()  # after-tokenizer
 
+    def fibonacci(count):
+        return count if count < 2 else fibonacci(count - 1) + fibonacci(count - 2)  # fibonacci
+
+    def recursion():
+        fibonacci(23)
+        x.sin()  # after-recursion
+
     def rare_operator():
         for at in range(COUNT):
             if at % 10_000 == 9_999:
@@ -81,7 +88,7 @@ CASES = """
 
     usual = settings()
     for case in (generator, small_calls, named_generator, tokenizer, rare_operator, then_sleep, in_a_module, raising,
-                 in_the_standard_library):
+                 in_the_standard_library, recursion):
         with tracelamp.profile(case.__name__):
             for _ in range(3):
                 case()
@@ -127,6 +134,7 @@ HOT_LINES = {
     "named_generator": ["named_generator", "squares", "squares-for"],
     "tokenizer": ["tokenizer", "words-start", "words-for", "words", "words-end"],
     "in_the_standard_library": ["deepcopy"],
+    "recursion": ["fibonacci"],
 }
 
 

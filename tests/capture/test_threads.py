@@ -11,6 +11,7 @@ CASES = """
     import asyncio, queue, sys, threading, time
     from concurrent.futures import ThreadPoolExecutor
     import torch, tracelamp
+    from multiprocessing.pool import ThreadPool
     from torch.utils.data import DataLoader
 
     class Rows(torch.utils.data.Dataset):
@@ -42,8 +43,8 @@ CASES = """
     def prefetched(rows):
         ready = queue.Queue(2)
         def fill():
-            for row in range(14):
-                ready.put(rows[row])
+            for _, row in zip(range(14), rows):
+                ready.put(row)
         threading.Thread(target=fill, name="prefetch", daemon=True).start()
         while True:
             yield ready.get()  # get
@@ -71,6 +72,16 @@ CASES = """
         while True:
             list(pool.map(crunch, range(4)))
             yield torch.ones(4)
+
+    def from_a_queue_in_c():
+        batch_queue = queue.SimpleQueue()
+        threading.Thread(target=lambda: [batch_queue.put(Rows()[row]) for row in range(12)]).start()
+        while True:
+            yield batch_queue.get()  # simple
+
+    def counting(_):
+        for at in range(100_000): at += 1  # counting
+        return torch.ones(4)  # It gives up the GIL, and must wait for another thread's loop.
 
     def sleeper():
         while not done:
@@ -100,6 +111,10 @@ CASES = """
             list(pool.map(time.sleep, [0.01] * 4))
             case("pool", pooled(Rows()))
             case("crunch", crunched())
+        case("loader-in-a-thread", prefetched(DataLoader(Rows())))
+        case("simple-queue", from_a_queue_in_c())
+        with ThreadPool(4) as other_pool:
+            case("gil", (torch.stack(other_pool.map(counting, range(8))) for _ in range(12)))
         asyncio.run(serve())
         done = False
         for target in (sleeper, spinner):
@@ -122,7 +137,8 @@ def advice(run):
 
 
 @pytest.mark.parametrize(
-    "case", ["fork", "spawn", "persistent", "prefetch", "started-earlier", "pool", "to_thread"]
+    "case",
+    ["fork", "spawn", "persistent", "prefetch", "started-earlier", "loader-in-a-thread", "pool", "to_thread"],
 )
 def test_a_slow_line_in_a_dataset_is_named_wherever_it_runs(cases, case):
     run = tracelamp.load(cases.folder / case)
@@ -192,6 +208,16 @@ def test_for_a_pool_the_verdict_names_the_line_that_its_table_does(cases):
     assert run.top("line")["line"][0] == cases.line("crunch")
     assert cases.line("crunch") in run.report()["verdict"]
     assert findings(run).get("other-thread-missed", 0) <= 4
+
+
+def test_a_wait_for_the_gil_is_not_the_waiting_lines_own_time(cases):
+    assert cases.line("counting") in tracelamp.load(cases.folder / "gil").report()["verdict"]
+
+
+def test_a_wait_on_a_queue_that_has_no_frames_is_data_time(cases):
+    assert advice(tracelamp.load(cases.folder / "simple-queue"))["input-bound"]["line"] == cases.line(
+        "simple"
+    )
 
 
 def test_a_thread_that_sleeps_is_left_out_and_one_that_computes_is_not(cases):

@@ -22,7 +22,7 @@ def with_data_waits(histories: list[History], batches_ahead: int) -> Unrecorded 
     steps, time, wait = (
         sum(int(log[name].sum()) for log in logs) for name in ("count", "time_ns", "data_wait_ns")
     )
-    return Unrecorded(time / steps, wait / steps) if steps > batches_ahead * len(logs) else None
+    return Unrecorded(time / steps, wait / steps) if wait and steps > batches_ahead * len(logs) else None
 
 
 def _settled(log: Array, batches_ahead: int) -> Array:

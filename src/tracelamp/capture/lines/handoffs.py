@@ -23,10 +23,23 @@ def watch_handoffs(log: LineLog, join: Callable[[], None]) -> Patches:
         if getattr(condition, "_waiters", None):
             wakes()
 
+    def joining(function: Callable[..., Any]) -> Callable[..., Any]:
+        def task(*args: Any, **kwargs: Any) -> Any:
+            join()
+            return function(*args, **kwargs)
+
+        wakes()
+        return task
+
     patches = Patches()
     patches.before(threading.Condition, "notify", notifies)
     patches.before(threading.Thread, "start", wakes)
     if task := getattr(sys.modules.get("concurrent.futures.thread"), "_WorkItem", None):
         patches.before(task, "__init__", wakes)
         patches.before(task, "run", lambda *args: join())
+    # Its threads wait on queues written in C, so only a task can reach them.
+    if pool := getattr(sys.modules.get("multiprocessing.pool"), "ThreadPool", None):
+        patches.changing(pool, "apply_async", 1, joining)
+        if hasattr(pool, "_guarded_task_generation"):
+            patches.changing(pool, "_guarded_task_generation", 2, joining)
     return patches

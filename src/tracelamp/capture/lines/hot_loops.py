@@ -135,9 +135,9 @@ class ThreadTracer(ABC):
     def _suspend(self, loop: Loop) -> bool:
         log, operators = self._log, None if self.tracing.has_other_collectors else self.tracing.operators
         is_bounded = not loop.has_long_gap and self._sees_the_end_of(loop)
-        if self._is_recorded and not is_bounded:
+        if not is_bounded:
             self._cancel = operators.before_next(self._operator_comes) if operators else None
-            if self._cancel is None:
+            if self._cancel is None and self._is_recorded:
                 return False
         places = log.codes.places(loop.stack)
         log.hot_lines |= loop.own_lines
@@ -171,9 +171,13 @@ def _loop(stack: Stack, times: list[int], tokens: list[int], event_ns: int) -> L
             lowest = min(lowest, depth)
         elif token >> LINE_BITS:
             lines_at.setdefault(depth, set()).add(token)
+    throughout = max(len(stack) - (depth - lowest), 0)
+    # A recursion ends only with its outermost call.
+    while throughout and stack[throughout - 1][1].place >> LINE_BITS in called - {0}:
+        throughout -= 1
     return Loop(
         stack,
-        depth=max(len(stack) - (depth - lowest), 0),
+        depth=throughout,
         lines=set().union(*lines_at.values()),
         called=called - {0},  # A module's call is always logged.
         own_lines=lines_at[min(lines_at)] if lines_at else set(),

@@ -4,6 +4,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from inspect import CO_GENERATOR
 from time import perf_counter_ns
 from types import FrameType, FunctionType
 from typing import Any
@@ -134,7 +135,9 @@ class _Thread(ThreadTracer):
         frame = self._frame
         while frame is not None and frame.f_back is not around:
             frame = frame.f_back
-        return frame
+        # A plain function, such as a sort's key, ends in each turn of the loop.
+        lasts = frame and (frame.f_code.co_flags & CO_GENERATOR or frame.f_code.co_name in _COMPREHENSIONS)
+        return frame if lasts else around
 
     def _sees_the_end_of(self, loop: Loop) -> bool:
         frame = self._frame_of(loop)

@@ -96,7 +96,7 @@ class Dispatcher:
         self.guard.run(self._dispatch_unless_helper, events.WorkBegan(window_lacks_backend))
 
     def waited_for_data(self, time_ns: int) -> None:
-        step = self._steps.open
+        step = self._steps.open or self._steps.last
         if step is None or step.thread == get_ident():
             self.store.log.data_wait_ns += time_ns
 

@@ -56,6 +56,19 @@ class Patches:
 
         self._replace(owner, name, original, heard)
 
+    @uncompiled
+    def changing(self, owner: Any, name: str, position: int, change: Callable[[Any], Any]) -> None:
+        """Passes the argument at that position through `change`."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def heard(*args: Any, **kwargs: Any) -> Any:
+            if not self._removed and position < len(args):
+                args = (*args[:position], change(args[position]), *args[position + 1 :])
+            return original(*args, **kwargs)
+
+        self._replace(owner, name, original, heard)
+
     def _replace(self, owner: Any, name: str, original: Any, heard: Any) -> None:
         self._made.append((owner, name, original, heard))
         setattr(owner, name, heard)

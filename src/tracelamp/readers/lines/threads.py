@@ -1,5 +1,6 @@
 """Finds which thread ended each wait of another, which waits are for data, and which threads only waited."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +9,17 @@ from tracelamp.common.roles import WAITING_ROLES
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.edges import EdgeKind, Waits
 from tracelamp.model.intervals import Intervals
-from tracelamp.model.stacks import Stacks
+from tracelamp.model.stacks import SAMPLE, Stacks
 from tracelamp.model.trace import Kind, Timeline
 from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.dialects import pytorch
+from tracelamp.readers.lines.gil import waits_for_the_gil
 
 _LONGEST_WAKE_UP_NS = 25_000_000  # Each busy thread can keep the GIL for 5 ms.
 _LEAST_WAIT_NS = 50_000
 _LEAST_CPU_SHARE = 0.05
+_LEAST_WAIT_IN_C_NS = 1_000_000
+_TAKE = re.compile(r"(?i:\b(\w+_)?q|queue)\w*\.get\((\)|True|block=|timeout=)")
 
 
 @dataclass
@@ -46,13 +50,27 @@ def join(builder: TraceBuilder, own: Thread, others: list[Thread]) -> None:
         at for at in others if at.track in needed | has_spans or _computes(at, busy[at.track], own.timeline)
     ]
     tracks = [own.track, *(thread.track for thread in working)]
-    builder.handoffs = waits = waits.take(np.isin(waits.track, tracks) & np.isin(waits.source_track, tracks))
+    waits = waits.take(np.isin(waits.track, tracks) & np.isin(waits.source_track, tracks))
+    for_the_gil = _waits_for_the_gil(stacks, waiting, [at for at in working if at.track not in has_spans])
+    builder.handoffs = Waits.joined(waits, for_the_gil)
     for thread in working:
-        stack = thread.timeline.stack
-        builder.timelines[thread.track] = Timeline(
-            thread.timeline.time, np.where(pick(waiting, stack, False), np.int32(NONE), stack)
+        time, stack = thread.timeline.time, thread.timeline.stack
+        waited = pick(waiting, stack, False) | np.isin(
+            time, for_the_gil.start[for_the_gil.track == thread.track]
         )
+        builder.timelines[thread.track] = Timeline(time, np.where(waited, np.int32(NONE), stack))
     _mark_data(builder, stacks, own, working, busy, waits.take(waits.track == own.track))
+
+
+def _waits_for_the_gil(stacks: Stacks, waiting: Array, threads: list[Thread]) -> Waits:
+    sampled = stacks.ending_in(lambda frame: frame == SAMPLE)
+    in_python = {at.track: at.while_in(sampled) for at in threads}
+    # A thread that the tracer never reached is sampled in its sleep too.
+    running = [at for at in threads if 2 * len(threads) * (at.cpu_ns or 0) >= in_python[at.track].total_ns]
+    timelines = {at.track: at.timeline for at in threads}
+    return waits_for_the_gil(
+        timelines, ~(sampled | waiting), {at.track: in_python[at.track] for at in running}
+    )
 
 
 def _handoffs(threads: list[Thread], blocked: dict[int, Intervals]) -> Waits:
@@ -128,6 +146,7 @@ def _mark_data(
     in_dataset = under(stacks.ending_in(lambda at: at.role == "fetch" or at.name.endswith("__getitem__")))
     in_model = under(stacks.ending_in(lambda at: at.kind == "module")) & ~in_dataset
     taking = own.while_in(under(stacks.ending_in(lambda at: at.role == "take")))
+    taking |= _in_a_queue_of_c(builder, stacks, own)
     is_queue = taking.holds(waits.start)
     is_data, is_result = np.zeros(len(waits), np.bool_), np.zeros(len(waits), np.bool_)
     loading = Intervals.of_pairs([])
@@ -161,6 +180,20 @@ def _mark_data(
         _those(for_data, ~_in_a_loader(builder, own.track).holds(for_data.start)),
         pytorch.WAITING,
     )
+
+
+def _in_a_queue_of_c(builder: TraceBuilder, stacks: Stacks, own: Thread) -> Intervals:
+    """SimpleQueue has no frames. A get() with no key is known by its line's text, where no operator runs."""
+    takes = stacks.ending_in(
+        lambda at: bool(_TAKE.search(builder.source_lines.get(at.path, {}).get(at.line, "")))
+    )
+    on_line = own.while_in(takes)
+    rows = (builder.column("track") == own.track) & (builder.column("kind") == Kind.OP)
+    first = np.sort(builder.column("start")[rows])
+    following = np.append(first, np.iinfo(np.int64).max)[np.searchsorted(first, on_line.start)]
+    end = np.minimum(on_line.end, following)
+    is_long = end - on_line.start >= _LEAST_WAIT_IN_C_NS
+    return Intervals.of(on_line.start[is_long], end[is_long])
 
 
 def _those(intervals: Intervals, chosen: Array) -> Intervals:
