@@ -119,7 +119,7 @@ CASES = """
         for at in range(COUNT):
             at += 1
         compiled(x)
-    torch.compiler.set_stance("fail_on_recompile")
+    torch._dynamo.config.error_on_recompile = True
     compiled(x)
     for case in (generator, small_calls):
         with tracelamp.profile("compiled-" + case.__name__):

@@ -135,3 +135,7 @@ def test_from_a_git_url_beside_torch(tmp_path, version):
     here.run("tracelamp", "run", "-o", "out", ROOT / "examples/train_transformer.py", "--steps", 9)
     here.run("tracelamp", "check", "out", "--min-coverage", "line=0.95,module=0.5")
     assert "blocks.2.mlp.0" in here.run("tracelamp", "top", "out", "--by", "module", "--limit", 0)
+    (tmp_path / "whole.py").write_text(
+        "import torch\ntorch.compile(lambda x: x.cos(), backend='eager', fullgraph=True)(torch.ones(4))\n"
+    )
+    here.run("tracelamp", "run", "whole.py")

@@ -1,9 +1,11 @@
 """TorchDynamo's private switch for code that it must leave alone."""
 
+import functools
+import gc
 import sys
-from types import CodeType
+from types import CodeType, FunctionType
 
-from tracelamp.capture.runtime.uncompiled import exempt_with
+from tracelamp.capture.runtime.uncompiled import exempt_with, uncompiled
 
 
 def exempt_our_callbacks() -> None:
@@ -20,4 +22,14 @@ def exempt_our_callbacks() -> None:
         else:
             frames.skip_code(code)
 
+    if not hasattr(frames, "set_code_exec_strategy"):
+        _mark_all_our_functions()
     exempt_with(exempt)
+
+
+@functools.cache
+def _mark_all_our_functions() -> None:
+    """The older switch does not cover what a function calls."""
+    for found in gc.get_objects():
+        if type(found) is FunctionType and str(found.__globals__.get("__name__")).startswith("tracelamp."):
+            uncompiled(found)
