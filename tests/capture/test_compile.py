@@ -1,5 +1,6 @@
 """torch.compile does exactly the same with and without the profiler."""
 
+import functools
 import sys
 
 import pytest
@@ -200,6 +201,24 @@ def test_compiled_kernels_have_the_models_own_lines_and_modules_whatever_the_cac
     assert {(script.line("heavy"), "block", phase) for phase in ("forward", "backward")} <= fused
     assert ("aten::addmm", script.line("product"), "block.narrow") in times(run, "op,line,module")
     assert "compiled-lines-missing" not in findings(run, "info")
+
+
+def test_a_decorated_function_is_compiled_under_its_own_name(tmp_path):
+    def decorator(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    @decorator
+    def activation(x):
+        return x.sin()
+
+    with tracelamp.profile(tmp_path):
+        torch.compile(activation, backend="eager")(torch.ones(4))
+    (made,) = tracelamp.load(tmp_path).report()["compilations"]
+    assert made["function"].endswith("activation")
 
 
 def test_operators_on_fake_tensors_are_compile_time_and_in_no_rate(tmp_path):

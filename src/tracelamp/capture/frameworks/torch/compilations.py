@@ -1,11 +1,12 @@
 """Counts torch.compile's compilations over the whole job, with their graph breaks and reasons for recompiling."""
 
+import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter_ns
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from tracelamp.capture.frameworks.torch.operators import before_compiling
@@ -36,9 +37,18 @@ def function_name(name: str) -> str:
     return _CONTINUATION.sub(r"\1", name) if _CONTINUATION.fullmatch(name) else name
 
 
+def _decorated(code: CodeType, variables: Any) -> CodeType:
+    """For a decorator's wrapper, the function inside it, which is the one that the user knows."""
+    inside = (variables.get(name) for name in code.co_freevars if isinstance(variables, Mapping))
+    functions = [inspect.unwrap(found) for found in inside if type(found) is FunctionType]
+    is_wrapper = len(functions) == 1 and code.co_flags & inspect.CO_VARARGS
+    return getattr(functions[0], "__code__", code) if is_wrapper else code
+
+
 @dataclass
 class _Begun:
     code: CodeType
+    shown: CodeType
     is_again: bool
     breaks_before: int
     time_ns: int
@@ -66,7 +76,8 @@ class CompileHook:
         try:
             before_compiling()
             is_again = bool(getattr(kwargs.get("compile_id"), "frame_compile_id", 0))
-            return _Begun(args[0], is_again, len(self._utils.graph_break_reasons), perf_counter_ns())
+            shown = _decorated(args[0], args[2])
+            return _Begun(args[0], shown, is_again, len(self._utils.graph_break_reasons), perf_counter_ns())
         except Exception as error:
             self._on_fault(error)
             return None
@@ -82,11 +93,12 @@ class CompileHook:
         code = begun.code
         name, key = function_name(code.co_name), (code.co_filename, function_name(code.co_name))
         is_continuation = name != code.co_name
+        shown = code if is_continuation else begun.shown
         if not is_continuation:
-            self._names[key] = encodable(getattr(code, "co_qualname", name))
+            self._names[key] = encodable(getattr(shown, "co_qualname", shown.co_name))
         name = self._names.get(key, encodable(name))
         counted, is_later = self._counts_of(name)
-        line, source = self._place([(code.co_filename, name, code.co_firstlineno)])
+        line, source = self._place([(shown.co_filename, name, shown.co_firstlineno)])
         counted.times += 1
         counted.duration_ns += duration_ns
         counted.line = counted.line or line

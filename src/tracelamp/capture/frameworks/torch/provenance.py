@@ -127,7 +127,9 @@ def _module_path(node: Any) -> str:
     """`blocks.0` for L['self']._modules['blocks']._modules['0']."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     parts = ["".join(part) for part in _PATH_PART.findall(stack[-1][0])] if stack else []
-    return ".".join(part for part in parts[1:] if part not in _NO_PART_OF_A_PATH)
+    # Under a decorator the model is L['args'][0].
+    below = parts[2:] if parts[:1] == ["args"] else parts[1:]
+    return ".".join(part for part in below if part not in _NO_PART_OF_A_PATH)
 
 
 def _common(paths: set[str]) -> str:
