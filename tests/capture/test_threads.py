@@ -65,6 +65,17 @@ CASES = """
                 train(batch)
         beating.cancel()
 
+    async def consume():
+        queue = asyncio.Queue(2)
+        async def fill():
+            for row in range(12):
+                await queue.put(await asyncio.to_thread(Rows().__getitem__, row))
+        filling = asyncio.create_task(fill())
+        with tracelamp.profile("async-queue", skip=3, steps=6):
+            for _ in range(12):
+                train(await queue.get())
+        await filling
+
     def crunch(_):
         return sum(at * at for at in range(200_000))  # crunch
 
@@ -116,6 +127,7 @@ CASES = """
         with ThreadPool(4) as other_pool:
             case("gil", (torch.stack(other_pool.map(counting, range(8))) for _ in range(12)))
         asyncio.run(serve())
+        asyncio.run(consume())
         done = False
         for target in (sleeper, spinner):
             threading.Thread(target=target).start()
@@ -138,7 +150,17 @@ def advice(run):
 
 @pytest.mark.parametrize(
     "case",
-    ["fork", "spawn", "persistent", "prefetch", "started-earlier", "loader-in-a-thread", "pool", "to_thread"],
+    [
+        "fork",
+        "spawn",
+        "persistent",
+        "prefetch",
+        "started-earlier",
+        "loader-in-a-thread",
+        "pool",
+        "to_thread",
+        "async-queue",
+    ],
 )
 def test_a_slow_line_in_a_dataset_is_named_wherever_it_runs(cases, case):
     run = tracelamp.load(cases.folder / case)

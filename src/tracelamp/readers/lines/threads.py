@@ -18,7 +18,7 @@ from tracelamp.readers.lines.gil import waits_for_the_gil
 _LONGEST_WAKE_UP_NS = 25_000_000  # Each busy thread can keep the GIL for 5 ms.
 _LEAST_WAIT_NS = 50_000
 _LEAST_CPU_SHARE = 0.05
-_LEAST_WAIT_IN_C_NS = 1_000_000
+_LEAST_WAIT_ON_A_LINE_NS = 1_000_000
 _TAKE = re.compile(r"(?i:\b(\w+_)?q|queue)\w*\.get\((\)|True|block=|timeout=)")
 
 
@@ -146,7 +146,7 @@ def _mark_data(
     in_dataset = under(stacks.ending_in(lambda at: at.role == "fetch" or at.name.endswith("__getitem__")))
     in_model = under(stacks.ending_in(lambda at: at.kind == "module")) & ~in_dataset
     taking = own.while_in(under(stacks.ending_in(lambda at: at.role == "take")))
-    taking |= _in_a_queue_of_c(builder, stacks, own)
+    taking |= _on_a_line_that_takes(builder, stacks, own)
     is_queue = taking.holds(waits.start)
     is_data, is_result = np.zeros(len(waits), np.bool_), np.zeros(len(waits), np.bool_)
     loading = Intervals.of_pairs([])
@@ -182,17 +182,18 @@ def _mark_data(
     )
 
 
-def _in_a_queue_of_c(builder: TraceBuilder, stacks: Stacks, own: Thread) -> Intervals:
-    """SimpleQueue has no frames. A get() with no key is known by its line's text, where no operator runs."""
+def _on_a_line_that_takes(builder: TraceBuilder, stacks: Stacks, own: Thread) -> Intervals:
+    """A wait on a SimpleQueue or asyncio's Queue has no frame, so it goes by the line's text, up to any operator."""
     takes = stacks.ending_in(
         lambda at: bool(_TAKE.search(builder.source_lines.get(at.path, {}).get(at.line, "")))
     )
+    takes |= pick(takes, stacks.parent, False) & stacks.ending_in(lambda at: at.role == "select")
     on_line = own.while_in(takes)
     rows = (builder.column("track") == own.track) & (builder.column("kind") == Kind.OP)
     first = np.sort(builder.column("start")[rows])
     following = np.append(first, np.iinfo(np.int64).max)[np.searchsorted(first, on_line.start)]
     end = np.minimum(on_line.end, following)
-    is_long = end - on_line.start >= _LEAST_WAIT_IN_C_NS
+    is_long = end - on_line.start >= _LEAST_WAIT_ON_A_LINE_NS
     return Intervals.of(on_line.start[is_long], end[is_long])
 
 
