@@ -24,7 +24,7 @@ BLOCK = 64  # Lines and calls between one look at a thread and the next.
 _DENSE, _LONG_GAP = 7, 6
 _WORTH_STOPPING_NS = 150_000
 _WORTH_WIDENING_NS = 2_000_000
-_MOST_BLOCKS_WAITED = 64
+_MOST_BLOCKS_WAITED, _MOST_BLOCKS_AFTER_A_GAP = 64, 2
 _MOST_BLOCKS_TO_WIDEN = 3
 
 
@@ -104,8 +104,11 @@ class ThreadTracer(ABC):
             outer.is_widened = True
             if self._suspend(outer):
                 return
-        if not self._suspend(_loop(stack, *self.thread.recent(began), self._log.event_ns)):
-            self._dense_blocks, self._blocks_to_wait[code] = 1, min(2 * blocks, _MOST_BLOCKS_WAITED)
+        loop = _loop(stack, *self.thread.recent(began), self._log.event_ns)
+        if not self._suspend(loop):
+            # A page fault leaves a gap like an operator's, so a loop refused for that alone is soon tried again.
+            most = _MOST_BLOCKS_AFTER_A_GAP if self._sees_the_end_of(loop) else _MOST_BLOCKS_WAITED
+            self._dense_blocks, self._blocks_to_wait[code] = 1, min(2 * blocks, most)
 
     def resume(self, frame: FrameType | None, *, for_an_operator: bool = False) -> None:
         """Traces from that frame on, whether or not the thread was in a hot loop."""
