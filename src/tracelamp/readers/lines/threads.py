@@ -42,9 +42,10 @@ def join(builder: TraceBuilder, own: Thread, others: list[Thread]) -> None:
     blocked = {own.track: own.while_in(waiting)} | {
         at.track: at.while_in(waiting, idle=True) for at in others
     }
-    waits = _handoffs([own, *others], blocked)
-    needed = _waited_for(own.track, waits)
     busy = {at.track: at.while_in(~waiting) for at in others}
+    # A thread that runs no line only passes a result on, as a ThreadPool's result handler does.
+    waits = _handoffs([own, *(at for at in others if busy[at.track])], blocked)
+    needed = _waited_for(own.track, waits)
     has_spans = set(np.unique(builder.column("track")).tolist())
     working = [
         at for at in others if at.track in needed | has_spans or _computes(at, busy[at.track], own.timeline)
