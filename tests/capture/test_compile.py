@@ -9,6 +9,8 @@ from support import TOOLS, Script, findings, steps_of, times
 
 import tracelamp
 
+pytestmark = pytest.mark.compile
+
 COUNTS = """
     from torch._dynamo.utils import counters
     print(dict(counters["frames"]), dict(counters["stats"]), sum(counters["graph_break"].values()))
