@@ -121,6 +121,7 @@ CASES = """
         compiled(x)
     torch._dynamo.config.error_on_recompile = True
     compiled(x)
+    held = list(range(600_000))  # Uses up freed memory, so that the log has to touch new pages.
     for case in (generator, small_calls):
         with tracelamp.profile("compiled-" + case.__name__):
             for _ in range(3):

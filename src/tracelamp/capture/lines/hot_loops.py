@@ -26,6 +26,7 @@ _WORTH_STOPPING_NS = 150_000
 _WORTH_WIDENING_NS = 2_000_000
 _MOST_BLOCKS_WAITED, _MOST_BLOCKS_AFTER_A_GAP = 64, 2
 _MOST_BLOCKS_TO_WIDEN = 3
+_INTEGERS_PER_BLOCK = 4 * BLOCK  # A time and a token for each event, and for each return.
 
 
 @dataclass
@@ -105,10 +106,14 @@ class ThreadTracer(ABC):
             if self._suspend(outer):
                 return
         loop = _loop(stack, *self.thread.recent(began), self._log.event_ns)
-        if not self._suspend(loop):
+        if self._suspend(loop):
+            return
+        most = _MOST_BLOCKS_WAITED
+        if self._sees_the_end_of(loop):
             # A page fault leaves a gap like an operator's, so a loop refused for that alone is soon tried again.
-            most = _MOST_BLOCKS_AFTER_A_GAP if self._sees_the_end_of(loop) else _MOST_BLOCKS_WAITED
-            self._dense_blocks, self._blocks_to_wait[code] = 1, min(2 * blocks, most)
+            most = _MOST_BLOCKS_AFTER_A_GAP
+            _prefault_records()
+        self._dense_blocks, self._blocks_to_wait[code] = 1, min(2 * blocks, most)
 
     def resume(self, frame: FrameType | None, *, for_an_operator: bool = False) -> None:
         """Traces from that frame on, whether or not the thread was in a hot loop."""
@@ -158,6 +163,11 @@ class ThreadTracer(ABC):
     @uncompiled
     def _operator_comes(self) -> None:
         self.resume(sys._getframe(), for_an_operator=True)
+
+
+def _prefault_records() -> None:
+    """Leaves Python's allocator touched memory for the next blocks' integers, which else fault in every block."""
+    list(range(1 << LINE_BITS, (1 << LINE_BITS) + _INTEGERS_PER_BLOCK * _MOST_BLOCKS_AFTER_A_GAP))
 
 
 def _loop(stack: Stack, times: list[int], tokens: list[int], event_ns: int) -> Loop:
