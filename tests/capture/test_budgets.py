@@ -1,11 +1,13 @@
 """The size budget, in each situation where no exact lines are there to estimate it from."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from support import Script, findings
 
 import tracelamp
+from tracelamp.capture.runtime import heap
 
 MAX_MB = 8
 # Each case is a run of its own in one process, since starting a framework is the slow part.
@@ -109,6 +111,21 @@ def test_max_mb_holds_with_the_line_tracer_off(runs, case):
 
 def test_the_jobs_own_tensors_do_not_use_up_the_budget(runs):
     assert _window(runs / "tensors")["ended_by"] == "end"
+
+
+def test_tensors_that_are_made_slowly_and_freed_quickly_do_not_add_up(monkeypatch):
+    now = SimpleNamespace(seconds=0, heap_bytes=500e6)
+    clocks = dict.fromkeys(("perf_counter", "process_time", "thread_time"), lambda: now.seconds)
+    monkeypatch.setattr(heap, "time", SimpleNamespace(**clocks))
+    monkeypatch.setattr(heap, "_heap_reader", lambda: lambda: now.heap_bytes)
+    growth = heap.HeapGrowth()
+    growth.bytes_while(True)
+    for _ in range(20):
+        for seconds, tensors in ((0.05, 32e6), (0.01, -32e6)):
+            now.seconds += seconds
+            now.heap_bytes += tensors + 100_000
+            estimate = growth.bytes_while(True)
+    assert estimate == 40 * 100_000
 
 
 def test_max_mb_holds_for_xla_too(tmp_path_factory):

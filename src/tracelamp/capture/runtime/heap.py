@@ -51,7 +51,7 @@ class HeapGrowth:
     """
 
     def __init__(self) -> None:
-        self._bytes = self._next_at = 0.0
+        self._bytes = self._above_lowest = self._next_at = 0.0
         self._last: _Reading | None = None
         self._lock = threading.Lock()
 
@@ -74,4 +74,6 @@ class HeapGrowth:
             seconds = min(now.cpu_seconds - last.cpu_seconds, now.wall_seconds - last.wall_seconds)
             grown = now.heap_bytes - last.heap_bytes if read else seconds * _USUAL_BYTES
             most = seconds * _FASTEST_BYTES
-            self._bytes = max(self._bytes + max(-most, min(grown, most)), 0)
+            # Tensors are freed faster than they are made, so without this bound the capped changes would add up.
+            self._above_lowest = max(self._above_lowest + grown, 0)
+            self._bytes = min(max(self._bytes + max(-most, min(grown, most)), 0), self._above_lowest)
