@@ -6,6 +6,7 @@ import pytest
 from support import Script, cli, findings, times
 
 import tracelamp
+from tracelamp.readers.lines.gil import is_a_plain_loop
 
 CASES = """
     import asyncio, queue, sys, threading, time
@@ -234,6 +235,25 @@ def test_for_a_pool_the_verdict_names_the_line_that_its_table_does(cases):
 
 def test_a_wait_for_the_gil_is_not_the_waiting_lines_own_time(cases):
     assert cases.line("counting") in tracelamp.load(cases.folder / "gil").report()["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("    for at in range(9): total += at", True),
+        ("while at < 9: at += 1", True),
+        ("return [at * at for at in range(9) if at]", True),
+        ("ids = {word: 1 for word in text.split()}", True),
+        ("for batch in batches[1:]:", False),
+        ("arrays = [np.load(path) for path in paths]", False),
+        ("products = [a @ b for a, b in pairs]", False),
+        ("while not event.wait(1): pass", False),
+        ("x = 1  # for at in range(9): pass", False),
+        ("", False),
+    ],
+)
+def test_a_loop_on_one_line_holds_the_gil_if_it_calls_nothing(line, expected):
+    assert is_a_plain_loop(line) == expected
 
 
 def test_a_wait_on_a_queue_that_has_no_frames_is_data_time(cases):

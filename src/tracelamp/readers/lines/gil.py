@@ -1,5 +1,7 @@
 """Finds where a thread waited for the GIL, which makes a quick line that gave it up look slow."""
 
+import ast
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +14,7 @@ from tracelamp.model.trace import Timeline
 _LEAST_WAIT_NS = 1_000_000
 _TIMES_ITS_QUICKEST = 10
 _LEAST_COVERED = 0.8
+_MAY_RELEASE_THE_GIL = (ast.Call, ast.Await, ast.MatMult)
 
 
 def waits_for_the_gil(
@@ -46,6 +49,32 @@ def waits_for_the_gil(
         )
         found.append(waits.take(held.within(start, end) >= _LEAST_COVERED * (end - start)))
     return Waits.joined(*found)
+
+
+def is_a_plain_loop(line: str) -> bool:
+    """Whether that line holds a whole loop that calls nothing. sys.monitoring has no event for its turns."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About the job's source, such as a bad escape.
+            tree = ast.parse(line.strip())
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    turns = filter(None, map(_each_turn, ast.walk(tree)))
+    return any(
+        not any(isinstance(node, _MAY_RELEASE_THE_GIL) for part in turn for node in ast.walk(part))
+        for turn in turns
+    )
+
+
+def _each_turn(node: ast.AST) -> Sequence[ast.AST]:
+    if isinstance(node, ast.For):
+        return node.body
+    if isinstance(node, ast.While):
+        return [node.test, *node.body]
+    if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp):
+        first = node.generators[0]
+        return [*(part for part in ast.iter_child_nodes(node) if part is not first), *first.ifs]
+    return []
 
 
 def _quickest(timelines: Sequence[Timeline], stacks: int) -> Array:

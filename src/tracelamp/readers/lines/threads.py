@@ -13,7 +13,7 @@ from tracelamp.model.stacks import SAMPLE, Stacks
 from tracelamp.model.trace import Kind, Timeline
 from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.dialects import pytorch
-from tracelamp.readers.lines.gil import waits_for_the_gil
+from tracelamp.readers.lines.gil import is_a_plain_loop, waits_for_the_gil
 
 _LONGEST_WAKE_UP_NS = 25_000_000  # Each busy thread can keep the GIL for 5 ms.
 _LEAST_WAIT_NS = 50_000
@@ -52,7 +52,9 @@ def join(builder: TraceBuilder, own: Thread, others: list[Thread]) -> None:
     ]
     tracks = [own.track, *(thread.track for thread in working)]
     waits = waits.take(np.isin(waits.track, tracks) & np.isin(waits.source_track, tracks))
-    for_the_gil = _waits_for_the_gil(stacks, waiting, [at for at in working if at.track not in has_spans])
+    for_the_gil = _waits_for_the_gil(
+        builder, stacks, waiting, [at for at in working if at.track not in has_spans]
+    )
     builder.handoffs = Waits.joined(waits, for_the_gil)
     for thread in working:
         time, stack = thread.timeline.time, thread.timeline.stack
@@ -63,15 +65,17 @@ def join(builder: TraceBuilder, own: Thread, others: list[Thread]) -> None:
     _mark_data(builder, stacks, own, working, busy, waits.take(waits.track == own.track))
 
 
-def _waits_for_the_gil(stacks: Stacks, waiting: Array, threads: list[Thread]) -> Waits:
-    sampled = stacks.ending_in(lambda frame: frame == SAMPLE)
-    in_python = {at.track: at.while_in(sampled) for at in threads}
+def _waits_for_the_gil(builder: TraceBuilder, stacks: Stacks, waiting: Array, threads: list[Thread]) -> Waits:
+    if len(threads) < 2:
+        return Waits.of(0)
+    plain = stacks.ending_in(
+        lambda at: at == SAMPLE or is_a_plain_loop(builder.source_lines.get(at.path, {}).get(at.line, ""))
+    )
+    in_python = {at.track: at.while_in(plain) for at in threads}
     # A thread that the tracer never reached is sampled in its sleep too.
     running = [at for at in threads if 2 * len(threads) * (at.cpu_ns or 0) >= in_python[at.track].total_ns]
     timelines = {at.track: at.timeline for at in threads}
-    return waits_for_the_gil(
-        timelines, ~(sampled | waiting), {at.track: in_python[at.track] for at in running}
-    )
+    return waits_for_the_gil(timelines, ~(plain | waiting), {at.track: in_python[at.track] for at in running})
 
 
 def _handoffs(threads: list[Thread], blocked: dict[int, Intervals]) -> Waits:
