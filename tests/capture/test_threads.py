@@ -197,7 +197,7 @@ def test_a_wait_that_falls_outside_the_window_is_known_from_the_step_log(tmp_pat
                 return torch.ones(4)
         model = torch.nn.Linear(4, 4)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        for batch in torch.utils.data.DataLoader(Rows(), num_workers=8):
+        for batch in torch.utils.data.DataLoader(Rows(), num_workers=8, prefetch_factor=1):  # loader
             model(batch).sum().backward()
             optimizer.step()
             time.sleep(0.002)
@@ -205,6 +205,12 @@ def test_a_wait_that_falls_outside_the_window_is_known_from_the_step_log(tmp_pat
     script = Script(tmp_path, source)
     given = advice(script.record("--skip", 3, "--steps", 4))["input-bound"]
     assert given["line"] == script.line("slow") and "step log" in given["message"]
+    assert 5e6 < given["ceiling_ns"] < 22e6
+
+    # Workers that prefetch more may all be in the middle of a batch for the whole window.
+    copy = shutil.copytree(script.out, tmp_path / "copy", ignore=shutil.ignore_patterns("worker-*"))
+    given = advice(tracelamp.load(copy))["input-bound"]
+    assert given["line"] == script.line("loader") and "Record more steps" in given["remedy"]
     assert 5e6 < given["ceiling_ns"] < 22e6
 
 

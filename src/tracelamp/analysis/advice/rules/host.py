@@ -22,7 +22,7 @@ from tracelamp.model.work import in_steps
 
 _CAUSES_TRIED = 3
 _BUSY_WORKERS = 0.5
-_MISSED, _LEAST_LOGGED_WAIT = 0.75, 0.15
+_MISSED, _MISSED_WITH_NO_WORKER_SEEN, _LEAST_LOGGED_WAIT = 0.75, 0.25, 0.15
 
 
 def input_bound(job: Job) -> Found | None:
@@ -54,6 +54,8 @@ def input_bound(job: Job) -> Found | None:
             remedy = (
                 "Make this line faster, do its work once, ahead, or give the DataLoader more num_workers."
             )
+    elif logged:
+        remedy += " Record more steps to find the slow line."
     elif any(len(in_steps(window, work)) < len(work) for window, work in path):
         evidence += " Another thread loads it."
         remedy = "Make this line faster, do its work once, ahead, or load in a DataLoader's worker processes."
@@ -70,7 +72,8 @@ def input_bound(job: Job) -> Found | None:
 def _wait_that_the_window_missed(job: Job) -> tuple[float, float] | None:
     """With its share of a step. Workers deliver in bursts, and a short window can fall between two."""
     logged = job.unrecorded
-    if logged is None or job.workers is None or job.recorded_data_ns > _MISSED * logged.data_wait_ns:
+    missed = _MISSED if job.workers else _MISSED_WITH_NO_WORKER_SEEN
+    if logged is None or job.recorded_data_ns > missed * logged.data_wait_ns:
         return None
     busy = job.part("compute", "communication", "copies") if job.has_device else 0
     gain = min(logged.data_wait_ns, logged.step_ns - busy)
