@@ -9,7 +9,7 @@ from tracelamp.common.roles import WAITING_ROLES
 from tracelamp.model.arrays import NONE, Array, pick
 from tracelamp.model.edges import EdgeKind, Waits
 from tracelamp.model.intervals import Intervals
-from tracelamp.model.stacks import SAMPLE, Stacks
+from tracelamp.model.stacks import SAMPLE, Frame, Stacks
 from tracelamp.model.trace import Kind, Timeline
 from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.dialects import pytorch
@@ -68,9 +68,7 @@ def join(builder: TraceBuilder, own: Thread, others: list[Thread]) -> None:
 def _waits_for_the_gil(builder: TraceBuilder, stacks: Stacks, waiting: Array, threads: list[Thread]) -> Waits:
     if len(threads) < 2:
         return Waits.of(0)
-    plain = stacks.ending_in(
-        lambda at: at == SAMPLE or is_a_plain_loop(builder.source_lines.get(at.path, {}).get(at.line, ""))
-    )
+    plain = stacks.ending_in(lambda at: at == SAMPLE or is_a_plain_loop(_source(builder, at)))
     in_python = {at.track: at.while_in(plain) for at in threads}
     # A thread that the tracer never reached is sampled in its sleep too.
     running = [at for at in threads if 2 * len(threads) * (at.cpu_ns or 0) >= in_python[at.track].total_ns]
@@ -189,9 +187,7 @@ def _mark_data(
 
 def _on_a_line_that_takes(builder: TraceBuilder, stacks: Stacks, own: Thread) -> Intervals:
     """A wait on a SimpleQueue or asyncio's Queue has no frame, so it goes by the line's text, up to any operator."""
-    takes = stacks.ending_in(
-        lambda at: bool(_TAKE.search(builder.source_lines.get(at.path, {}).get(at.line, "")))
-    )
+    takes = stacks.ending_in(lambda at: bool(_TAKE.search(_source(builder, at))))
     takes |= pick(takes, stacks.parent, False) & stacks.ending_in(lambda at: at.role == "select")
     on_line = own.while_in(takes)
     rows = (builder.column("track") == own.track) & (builder.column("kind") == Kind.OP)
@@ -200,6 +196,10 @@ def _on_a_line_that_takes(builder: TraceBuilder, stacks: Stacks, own: Thread) ->
     end = np.minimum(on_line.end, following)
     is_long = end - on_line.start >= _LEAST_WAIT_ON_A_LINE_NS
     return Intervals.of(on_line.start[is_long], end[is_long])
+
+
+def _source(builder: TraceBuilder, frame: Frame) -> str:
+    return builder.source_lines.get(frame.path, {}).get(frame.line, "")
 
 
 def _those(intervals: Intervals, chosen: Array) -> Intervals:
