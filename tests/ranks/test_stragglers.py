@@ -79,6 +79,20 @@ def test_a_wait_for_gloo_is_communication_and_its_threads_are_in_no_total(plante
     assert sum(times(run, "step").values()) == pytest.approx(sum(at["duration_ns"] for at in steps), rel=0.02)
 
 
+@pytest.mark.parametrize(("next_op", "waited_us"), [(50_100, 50_070), (55_100, 4_900)])
+def test_gloo_may_close_its_span_after_its_caller_has_gone_on(tmp_path, next_op, waited_us):
+    """In the second case the caller did something else for 50 ms, and only then waited."""
+    events = [
+        step(0, 1000, 60_000),
+        op("c10d::allreduce_", 1010, 20),
+        event("user_annotation", "gloo:all_reduce", 1020, 55_000, tid=2),
+        *([frame("job.py(9): wait", 51_200, 4_900)] if next_op > 55_000 else []),
+        op("aten::copy_", 1000 + next_op, 4000),
+    ]
+    run = tracelamp.load(write(tmp_path, events))
+    assert times(run, "op")["[waiting for gloo:all_reduce]"] == waited_us * 1000
+
+
 def test_a_shifted_clock_changes_nothing(planted, tmp_path):
     shutil.copytree(planted.out, tmp_path / "run")
     for manifest in (tmp_path / "run").glob("*/manifest.json"):

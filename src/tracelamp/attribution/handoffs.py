@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -50,7 +51,8 @@ def waits_for_collectives(trace: Trace, main: int) -> Waits:
     rows = host_collectives(trace, main)
     if main == NONE or not len(rows) or is_device_work(trace.spans.kind).any():
         return Waits.of(0)
-    return _Thread(trace, main).silent_waits(EdgeKind.HANDOFF, rows, trace.spans.start[rows], 0)
+    thread = _Thread(trace, main)
+    return thread.silent_waits(EdgeKind.HANDOFF, rows, trace.spans.start[rows], 0, thread.woken_by(rows))
 
 
 def _between_spans(trace: Trace, waits: Waits) -> Waits:
@@ -117,12 +119,28 @@ class _Thread:
             inferred=True,
         )
 
-    def silent_waits(self, kind: EdgeKind, sources: Array, handed_over: Array, least_ns: int) -> Waits:
-        """For those spans that ended while this thread did nothing, and soon after which it went on."""
-        spans, timeline = self.trace.spans, self.trace.timelines.get(self.track)
+    @cached_property
+    def event_times(self) -> Array:
+        timeline = self.trace.timelines.get(self.track)
         events = [self.start, self.end, self.step_edges(), *([timeline.time] if timeline else [])]
-        times = np.sort(np.concatenate([[0], *events]))
-        ended = spans.start[sources] + spans.duration[sources]
+        return np.sort(np.concatenate([[0], *events]))
+
+    def woken_by(self, collectives: Array) -> Array:
+        """When each was done. gloo wakes its caller first, and may lose its core before it closes the span."""
+        start, length = self.trace.spans.start[collectives], self.trace.spans.duration[collectives]
+        times, operators = np.append(self.event_times, 2**62), np.append(self.start[self.is_work], 2**62)
+        after = np.searchsorted(times, start + length // 2).clip(1)
+        resumed = times[after]
+        was_silent = resumed - np.maximum(times[after - 1], start) >= (1 - _WAKE_UP_SHARE) * length
+        went_on = operators[np.searchsorted(operators, resumed)] < start + length
+        return np.where(was_silent & went_on & (length > _WAKE_UP_NS), resumed, start + length)
+
+    def silent_waits(
+        self, kind: EdgeKind, sources: Array, handed_over: Array, least_ns: int, ended: Array | None = None
+    ) -> Waits:
+        """For those spans that ended while this thread did nothing, and soon after which it went on."""
+        spans, times = self.trace.spans, self.event_times
+        ended = spans.start[sources] + spans.duration[sources] if ended is None else ended
         after = np.searchsorted(times, ended)
         start = np.maximum(times[np.maximum(after - 1, 0)], handed_over)
         resumed = np.append(times, 2**62)[after]
@@ -131,7 +149,8 @@ class _Thread:
         if kind == EdgeKind.HANDOFF:  # Inside one of the framework's operators it was computing.
             built_in = Meaning.BUILT_IN.among(self.trace.meanings)[spans.name[self.rows]]
             chosen &= ~Intervals.of(self.start[built_in], self.end[built_in]).holds(ended - 1)
-        return self.waits(kind, start[chosen], resumed[chosen], sources[chosen])
+        waits = self.waits(kind, start[chosen], resumed[chosen], sources[chosen])
+        return replace(waits, source_time=ended[chosen])
 
 
 def _with_thread(main: _Thread, other: _Thread, *, is_autograd: bool) -> Iterator[Waits]:
