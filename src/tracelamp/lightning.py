@@ -45,6 +45,7 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
         xla_port: int | None = None,
         max_seconds: float | None = None,
         max_mb: float | None = None,
+        sample: bool = True,
     ) -> None:
         self._session: Session | None = None
         self._actions: Actions | None = None  # While it records.
@@ -57,6 +58,7 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
             max_mb=max_mb,
             whole_block=False,
             xla_port=xla_port,
+            sample=sample,
         )
         self._folder = None if dirpath is None else Path(dirpath).expanduser().absolute()
         if self._folder is not None:
@@ -94,9 +96,11 @@ class TracelampProfiler(*_profiler_classes()):  # type: ignore[misc]
         self._depth += 1
         try:
             yield action_name
-        except BaseException:
+        except BaseException as error:
             # Lightning calls neither `describe` nor `teardown` after an exception.
             if self._depth == 1:
+                if self._session is not None:
+                    self._session.failed(error)
                 self.stop(action_name)
                 self._finish(Reason.EXCEPTION)
             raise

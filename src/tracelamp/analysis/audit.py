@@ -17,6 +17,8 @@ def audit(selection: list[Selected]) -> list[Finding]:
         by_rank.setdefault(at.window.rank, []).append(at)
     for rank, of_rank in by_rank.items():
         contents, windows = Contents.merge(of_rank), [at.window for at in of_rank]
+        if all(window.is_memory_snapshot for window in windows):
+            continue
         if not contents.has_work:
             said = f"rank {rank} has only {contents.names}" if contents.names else f"rank {rank} has no spans"
             findings.append(Finding("nothing-recorded", len(windows), said))

@@ -10,7 +10,7 @@ from tracelamp.model.stacks import BACKWARD, Frame, StackBuilder
 from tracelamp.model.summary import Summary
 from tracelamp.model.work import Metric
 
-_PLUMBING_ROLES = frozenset({"framework", "generated", "import", "backward"})
+_PLUMBING_ROLES = frozenset({"framework", "generated", "import", "backward", "recompute"})
 _DEEPER = Frame("unowned", "[deeper frames]")
 # Formats that spell out every stack grow with the square of the depth.
 MOST_FRAMES_SPELLED_OUT = 5_000_000

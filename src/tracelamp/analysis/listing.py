@@ -65,7 +65,7 @@ def source(
             if number.isdecimal():
                 known = files.setdefault(path, {}).setdefault(int(number), SourceLine())
                 known.own.setdefault(metric, [0, 0])[phase == "backward"] += amount
-    for window in view.windows:
+    for window in view.summaries:
         for path, texts in window.source_lines.items():
             for at, text in texts.items():
                 files.setdefault(path, {}).setdefault(at, SourceLine()).text = text

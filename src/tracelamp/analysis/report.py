@@ -6,11 +6,16 @@ from statistics import median
 
 from tracelamp.analysis import transfers
 from tracelamp.analysis.advice.verdict import Diagnosis, diagnose
+from tracelamp.analysis.advice.weighing import weighed
 from tracelamp.analysis.compiled import Compiled, compilations, compiled
+from tracelamp.analysis.failure import Failed, failed
+from tracelamp.analysis.growth import Growth, growth
 from tracelamp.analysis.kernel_lines import is_mostly_uncaptured
 from tracelamp.analysis.kernels import launch_sizes
 from tracelamp.analysis.ranks.cluster import Cluster, cluster
+from tracelamp.analysis.recomputation import Recomputation, recomputation
 from tracelamp.analysis.roofline import GivenPeak, Rate
+from tracelamp.analysis.run_time import RunTime, run_time
 from tracelamp.analysis.stages import StageRow, by_stage
 from tracelamp.analysis.top import Top, sources, top
 from tracelamp.analysis.transfers import CollectiveRate, CopyRate
@@ -18,6 +23,7 @@ from tracelamp.analysis.utilisation import CategoryTime, Utilisation, categories
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import WholeRun, whole_runs
 from tracelamp.common.findings import Finding
+from tracelamp.common.stages import SERVING_STAGES
 from tracelamp.measures.allocations import Allocations, MemoryUse
 from tracelamp.measures.breakdown import BUSY_PARTS, Breakdown, StepParts
 from tracelamp.measures.device_time import DeviceTime, DeviceUse
@@ -96,6 +102,10 @@ class Report:
     cluster: Cluster | None
     stages: list[StageRow]
     runs: list[WholeRun]
+    run_time: RunTime | None
+    failed: Failed | None
+    growth: Growth | None
+    recomputation: Recomputation | None
     findings: list[Finding]
 
     @property
@@ -138,6 +148,7 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
     kernels = {row.owners[0] for row in tops["kernel"].rows} | {
         rate.kernel for rate in rates[:MOST_RATES] if rate.kernel
     }
+    run, failure, grown = run_time(view), failed(view), _growth(view)
     return Report(
         metric=metric,
         total_ns=tops["op"].total_ns,
@@ -154,7 +165,7 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
         source=sources(view, tops["line"]),
         compiled=compiled(view, rows),
         compilations=compilations(view),
-        diagnosis=diagnose(view, together.stragglers if together else []),
+        diagnosis=weighed(view, diagnose(view, together.stragglers if together else []), run, failure, grown),
         cluster=together,
         breakdown=parts,
         path_shares={
@@ -172,8 +183,20 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
         memory=Allocations.merge(view.selected),
         stages=by_stage(view),
         runs=whole_runs(view),
+        run_time=run,
+        failed=failure,
+        growth=grown,
+        recomputation=recomputation(view),
         findings=view.findings,
     )
+
+
+def _growth(view: View) -> Growth | None:
+    """The greatest of any rank's. A server's cache is meant to grow."""
+    histories = [
+        at for at in view.histories if view.is_whole_run and set(SERVING_STAGES).isdisjoint(at.stages)
+    ]
+    return max(filter(None, map(growth, histories)), key=lambda at: at.total_bytes, default=None)
 
 
 def _statistics(steps: list[tuple[Step, int]]) -> StepStatistics | None:

@@ -36,14 +36,15 @@ class _ArrowStream:
 
 @contextmanager
 def _relation(view: View, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
-    if not view.windows:
+    # Building a table can take seconds, so only those that the query could mean are built.
+    named = [name for name in TABLES if re.search(rf"\b{name}\b", query, re.IGNORECASE)] or list(TABLES)
+    of_the_run = {"step_log", "findings", *(("work", "stacks") if view.has("wall") else ())}
+    if not view.windows and not of_the_run.issuperset(named):
         view.require_work()
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     with duckdb.connect(config=settings) as database:
         try:
-            # Building a table can take seconds, so only those that the query could mean are built.
-            named = [name for name in TABLES if re.search(rf"\b{name}\b", query, re.IGNORECASE)]
-            for name in named or TABLES:
+            for name in named:
                 database.from_arrow(_ArrowStream(TABLES[name](view))).create(name)
             relation = database.sql(query)
             if relation is None:

@@ -156,7 +156,7 @@ def attributes(view: View) -> pl.DataFrame:
 
 def work(view: View) -> pl.DataFrame:
     frames = []
-    for metric in (*TIME_METRICS, "critical"):
+    for metric in (*TIME_METRICS, "critical", "wall"):
         for window, rows in view.works(metric):
             frames.append(
                 _frame(
@@ -251,9 +251,37 @@ def pauses(view: View) -> pl.DataFrame:
     return pl.DataFrame(rows, schema, orient="row")
 
 
+def step_log(view: View) -> pl.DataFrame:
+    numbers = ("count", "time_ns", "longest_ns", "data_wait_ns")
+    readings = ("host_bytes", "allocated_bytes", "reserved_bytes")
+    schema = {"rank": pl.Int64, "step": pl.Int64, "stage": pl.String, **dict.fromkeys(numbers, pl.Int64)}
+    schema |= {"recorded": pl.Boolean, **dict.fromkeys(readings, pl.Int64)}
+    frames = [pl.DataFrame([], schema)]
+    for history in view.histories:
+        log, memory, selection = history.log, history.memory, view.selection
+        # The last reading among the steps that a record sums.
+        at = np.searchsorted(memory["step"], log["step"] + log["count"]) - 1
+        at = np.where(pick(memory["step"], at) >= log["step"], at, NONE)
+        stage = np.where(log["stage"] < len(history.stages), log["stage"], NONE)
+        frame = pl.DataFrame(
+            {
+                "rank": np.full(len(log), history.rank, np.int64),
+                "step": log["step"],
+                "stage": _texts(history.stages, stage),
+                **{name: log[name] for name in numbers},
+                "recorded": log["recorded"] == 1,
+                **{name: _rows(pick(memory[name], at)) for name in readings},
+            }
+        )
+        if selection.step is not None:
+            frame = frame.filter(pl.col("step").is_between(selection.step.start, selection.step.stop - 1))
+        frames.append(frame if selection.stage is None else frame.filter(pl.col("stage") == selection.stage))
+    return pl.concat(frames)
+
+
 def stacks(view: View) -> pl.DataFrame:
     frames = []
-    for window in view.windows:
+    for window in view.summaries:
         known, frame = window.stacks.frames, window.stacks.frame
         frames.append(
             _frame(
@@ -319,6 +347,7 @@ TABLES: dict[str, Callable[[View], pl.DataFrame]] = {
         edges,
         attributes,
         steps,
+        step_log,
         memory,
         pauses,
         stacks,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import UsageError
@@ -85,9 +86,8 @@ def sources(view: View, table: Top) -> dict[str, str]:
 
 def source_of(view: View, line: str | None) -> str:
     path, _, number = (line or "").rpartition(":")
-    texts = (
-        window.source_lines.get(path, {}).get(int(number)) for window in view.windows if number.isdecimal()
-    )
+    summaries = chain(view.windows, (run.wall.summary for run in view.sampled))
+    texts = (at.source_lines.get(path, {}).get(int(number)) for at in summaries) if number.isdecimal() else ()
     return next(filter(None, texts), "").strip()
 
 

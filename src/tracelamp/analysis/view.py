@@ -42,11 +42,13 @@ class View:
         self.histories = [
             at for at in recording.histories if selection.rank is None or at.rank in selection.rank
         ]
-        if not self.windows and not self.histories:
+        self.sampled = [at for at in recording.sampled if selection.rank is None or at.rank in selection.rank]
+        if not (self.windows or self.histories or self.sampled):
             raise NothingToShowError(
                 f"No rank matches the filter. There is {_listed('rank', self._ranks())}."
             )
-        if selection.step is not None or selection.stage is not None:
+        self.is_whole_run = selection.step is None and selection.stage is None
+        if not self.is_whole_run:
             with_steps = [window for window in self.windows if self.steps(window) or selection.admits(None)]
             if not with_steps:
                 steps = [step for window in self.windows for step in window.steps]
@@ -58,7 +60,9 @@ class View:
             self.windows = with_steps
 
     def _ranks(self) -> list[int]:
-        return [at.rank for at in self.recording.windows or self.recording.histories]
+        return [
+            at.rank for at in self.recording.windows or self.recording.histories or self.recording.sampled
+        ]
 
     def steps(self, window: Summary) -> list[Step]:
         return [step for step in window.steps if self.selection.admits(step)]
@@ -114,6 +118,9 @@ class View:
                     (at, work.take(where.matching(at, work, conditions)))
                     for at, work in self.paths.every_step.works()
                 ]
+            elif metric == "wall":
+                summaries = [run.wall.summary for run in self.sampled if self.is_whole_run]
+                self._works[metric] = [(at, self.filtered(at, at.work[metric])) for at in summaries]
             else:
                 self._works[metric] = [
                     (window, self.filtered(window, window.work[metric])) for window in self.windows
@@ -124,6 +131,11 @@ class View:
                     for at, work in self._works[metric]
                 ]
         return self._works[metric]
+
+    @property
+    def summaries(self) -> list[Summary]:
+        """The windows, and the whole runs."""
+        return [*self.windows, *(summary for summary, _ in self.works("wall"))]
 
     def has(self, metric: Metric) -> bool:
         return any(len(work) for _, work in self.works(metric))
@@ -159,6 +171,8 @@ class View:
 
     @cached_property
     def default_metric(self) -> Metric:
+        if any(window.is_memory_snapshot for window in self.windows) and not self.unfiltered.has("host"):
+            return "memory"
         return "device" if self.unfiltered.has("device") else "host"
 
     def require_something(self) -> None:
@@ -169,10 +183,11 @@ class View:
     def require_work(self) -> None:
         if not self.windows:
             reasons = "".join(f"\n  {finding}" for finding in self.findings)
+            wall = ", and --metric wall its samples" * bool(self.sampled)
             raise NothingToShowError(
-                f"The run has no finished window. tracelamp report shows its step times.{reasons}"
+                f"The run has no finished window. tracelamp report shows its step times{wall}.{reasons}"
             )
-        if not any(map(self.unfiltered.has, TIME_METRICS)):
+        if not any(map(self.unfiltered.has, (*TIME_METRICS, self.default_metric))):
             raise NothingToShowError(f"There is no operator, Python or device work to show.{self._reasons()}")
 
     def _reasons(self) -> str:
@@ -185,7 +200,8 @@ class View:
         metric = next((known for known in METRICS if known == asked), self.default_metric)
         if self.has(metric):
             return metric
-        self.require_work()
+        if metric != "wall":
+            self.require_work()
         if self.unfiltered.has(metric):
             by_metric: dict[str, Works] = {
                 name: self.unfiltered.works(name) for name in (metric, *TIME_METRICS)
@@ -195,7 +211,15 @@ class View:
             raise NothingToShowError(
                 "No allocation was recorded. Record with tracelamp run --memory, or profile_memory=True in torch.profiler."
             )
-        other = next(known for known in TIME_METRICS if known != metric and self.unfiltered.has(known))
+        if metric == "wall":
+            raise NothingToShowError(
+                "There are no samples of the whole run. tracelamp run takes them, unless given --no-sample."
+                if self.is_whole_run
+                else "Wall time is summed over the whole run, so --step and --stage cannot choose from it."
+            )
+        other = next(
+            known for known in (*TIME_METRICS, "memory") if known != metric and self.unfiltered.has(known)
+        )
         raise NothingToShowError(f"There is no {metric} time here. Try --metric {other}.{self._reasons()}")
 
     def coverage(self) -> dict[str, float]:
@@ -220,7 +244,9 @@ class View:
             "op": self.default_metric == "device",
             "line": all(at.lines != "none" for at in self.windows),
         }
-        if any(window.work[self.default_metric].time.any() for window in self.windows):
+        if self.default_metric != "memory" and any(
+            at.work[self.default_metric].time.any() for at in self.windows
+        ):
             found += [
                 Finding("low-coverage", 1, f"{shares[key]:.0%} has {'an op' if key == 'op' else 'a line'}")
                 for key in expected

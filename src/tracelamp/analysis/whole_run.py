@@ -83,6 +83,10 @@ def _whole_run(history: History, log: Array, points: int) -> WholeRun:
     )
 
 
+def median_ns(log: Array) -> int:
+    return _quantile(log, 0.5) or 0
+
+
 def _quantile(log: Array, share: float) -> int | None:
     if not len(log):
         return None

@@ -277,6 +277,8 @@ class _Attribution:
         python = none(len(time)) if timeline is None else threads.stack_at(timeline, time)
         is_native = pick(thread.python_depth, span) == threads.ENCLOSES_NOTHING
         python = np.where(is_native, pick(self._python[rows], span), python)
+        own = self._trace.memory.stack[events]
+        python = np.where(own == NONE, python, own).astype(np.int32)
         self._memory.stack[events] = self._stacks(pick(self._path[rows], span), python, pick(forward, span))
         self._memory.shape[events] = pick(self._shape[rows], span)
 

@@ -20,6 +20,7 @@ from tracelamp.model.owners import (
     NO_OP,
     NO_PROGRAM,
     NO_RANGE,
+    OUR_OWN,
     OWNER_KEYS,
     PYTHON,
     Owners,
@@ -104,7 +105,7 @@ def _entering(outer: _State, frame: Frame) -> _State:
         outer = outer._replace(range=frame.name)
     if frame.category and outer.category not in (*COMPOSITE, "communication"):
         outer = outer._replace(category=frame.category)
-    if frame.name == NO_LAUNCH and frame.kind == "unowned":
+    if frame.name in (NO_LAUNCH, OUR_OWN) and frame.kind == "unowned":
         return outer._replace(op=frame.name, line=frame.name, function=frame.name, module=frame.name)
     if frame.is_kernel:
         outer = outer._replace(kernel=frame.name)

@@ -35,6 +35,7 @@ def profile(
     standby: bool = False,
     every: int | None = None,
     on_slow: float | str | None = None,
+    sample: bool = True,
 ) -> "Profile":
     """Records a block of code into the run folder `path`.
 
@@ -57,6 +58,7 @@ def profile(
         standby=standby,
         every=every,
         on_slow=on_slow,
+        sample=sample,
     )
     folder = Path(path).expanduser().absolute()
     claim_for_process(folder, current_rank().rank)
@@ -88,6 +90,7 @@ class Profile:
 
     def __exit__(self, *exception: object) -> None:
         if self._session is not None:
+            self._session.failed(next((at for at in exception if isinstance(at, BaseException)), None))
             self._session.stop()
 
     @uncompiled

@@ -9,6 +9,8 @@ from typing import NoReturn
 
 from tracelamp.capture.frameworks.registry import FRAMEWORKS
 from tracelamp.capture.policy.request import Request
+from tracelamp.capture.runtime.patches import Patches
+from tracelamp.capture.runtime.watchdog import on_main_thread
 from tracelamp.capture.session import Session
 from tracelamp.common.runfolder import REQUEST_VARIABLE
 
@@ -28,6 +30,22 @@ def start() -> None:
     os.environ[REQUEST_VARIABLE] = json.dumps({**asked, "is_child": True})
     Session(Path(asked["folder"]), Request(**asked["request"]), automatic=True).start(record_now=is_program)
     _save_before_hard_exit()
+    _notice_reported_failures()
+
+
+def _notice_reported_failures() -> None:
+    """Hydra and torch's spawn catch the job's exception, print it and exit, so Python never sees it uncaught."""
+
+    def exiting(status: object = None, *others: object, **named: object) -> None:
+        if (
+            status is not None
+            and (type(status) is not int or status)
+            and Session.current is not None
+            and on_main_thread()
+        ):
+            Session.current.failed(sys.exc_info()[1])
+
+    Patches().before(sys, "exit", exiting)
 
 
 def _save_before_hard_exit() -> None:

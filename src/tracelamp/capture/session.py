@@ -3,6 +3,7 @@
 import atexit
 import os
 from pathlib import Path
+from types import FrameType
 from typing import ClassVar, TypeVar
 
 from tracelamp.capture.control.commands import Commands
@@ -17,11 +18,15 @@ from tracelamp.capture.policy.state import Policy
 from tracelamp.capture.policy.steps import Source
 from tracelamp.capture.runtime.backend import Backend
 from tracelamp.capture.runtime.dispatcher import Dispatcher
+from tracelamp.capture.runtime.failure import describe_failure, uncaught
 from tracelamp.capture.runtime.store import Store
 from tracelamp.capture.runtime.uncompiled import uncompiled
+from tracelamp.capture.runtime.wall_sampler import WallSampler
 from tracelamp.common.lifecycle import Reason, State
+from tracelamp.common.runfolder import HeldMemory
 
 _Kind = TypeVar("_Kind", bound=Framework)
+_PATIENCE_SECONDS = 5.0
 
 
 class Session:
@@ -40,10 +45,14 @@ class Session:
             earlier.dispatcher.store if earlier else Store(run_folder, request, current_rank),
             self,
         )
+        self.dispatcher.store.manifest.failure = None  # The job has survived any earlier one.
         self.commands = Commands(self.dispatcher, self.working_folder)
         self._request = request
         self._frameworks = [kind(self) for kind in FRAMEWORKS]
         self._control: ControlServer | None = None
+        self._sampler = WallSampler(
+            self.dispatcher.policy, self.dispatcher.store, self.working_folder, self._model_is_training
+        )
 
     def start(self, *, record_now: bool) -> None:
         """Without `record_now`, nothing is recorded until the process imports or uses a framework."""
@@ -52,7 +61,7 @@ class Session:
             outer.dispatcher.store.note("other-profiler-active", wrote)
             outer.stop(Reason.OTHER_PROFILER)
         Session.current = self
-        atexit.register(self.stop)
+        atexit.register(self._exits)
         # A busy thread can reach a hook at once, and the window must not open there.
         with self.dispatcher.guard.excluding_other_threads():
             for framework in self._frameworks:
@@ -67,11 +76,18 @@ class Session:
             framework.recording_ends()
         self.dispatcher.stop(reason)
 
+    @uncompiled
+    def failed(self, error: BaseException | None) -> None:
+        """Notes the exception that ends the job. Ctrl-C and an exit that was asked for are no failures."""
+        if isinstance(error, Exception):
+            self.dispatcher.guard.run(self._note_failure, error, timeout=_PATIENCE_SECONDS)
+
     def framework(self, kind: type[_Kind]) -> _Kind:
         return next(framework for framework in self._frameworks if isinstance(framework, kind))
 
     def leave_in_forked_child(self) -> None:
         """A child of `tracelamp run` may become a rank, so it gets a session of its own."""
+        self._sampler.stop(in_forked_child=True)
         self.dispatcher.leave_in_forked_child()
         if self.automatic:
             Session(self.dispatcher.store.run_folder, self._request, automatic=True).start(record_now=False)
@@ -106,6 +122,9 @@ class Session:
     def collector_is_full(self) -> bool:
         return any(framework.collector_is_full() for framework in self._frameworks)
 
+    def device_memory(self) -> tuple[int, int] | None:
+        return next(filter(None, (framework.device_memory() for framework in self._frameworks)), None)
+
     def is_helper_process(self) -> bool:
         return self.automatic and any(framework.is_helper_process() for framework in self._frameworks)
 
@@ -114,10 +133,13 @@ class Session:
 
     # As the frameworks' `Host`.
 
+    def framework_importing(self) -> None:
+        self._sample()
+
     def framework_imported(self) -> None:
         # Again, so that it runs before the framework's own clean-up at exit.
-        atexit.unregister(self.stop)
-        atexit.register(self.stop)
+        atexit.unregister(self._exits)
+        atexit.register(self._exits)
         self._listen()
 
     def gpu_claim(self) -> GpuClaim:
@@ -127,17 +149,49 @@ class Session:
         for framework in self._frameworks:
             framework.first_model_call()
 
+    @uncompiled
+    def _exits(self) -> None:
+        self.failed(uncaught())
+        self.stop()
+
+    def _note_failure(self, error: Exception) -> None:
+        steps, store = self.dispatcher.policy.steps, self.dispatcher.store
+        # An explicit step has ended by now, as the exception left its block.
+        step = steps.finished - (steps.open is None and steps.finished > 0) if steps.source else None
+        store.manifest.failure = describe_failure(error, step, self.working_folder, self._held_memory)
+        store.is_stale = True
+
+    def _held_memory(self, frames: list[FrameType], message: str) -> HeldMemory | None:
+        try:
+            return next(filter(None, (at.held_memory(frames, message) for at in self._frameworks)), None)
+        except Exception as error:
+            self.dispatcher.store.note_fault("hook-unavailable", "what held the memory", error)
+            return None
+
+    def _model_is_training(self) -> bool | None:
+        for framework in self._frameworks:
+            if (is_training := framework.model_is_training()) is not None:
+                return is_training
+        return None
+
+    def _sample(self) -> None:
+        """Only once the process may be a rank: a child that uses no framework gets no thread of ours."""
+        if self._request.sample:
+            self._sampler.start()
+
     def _listen(self) -> None:
+        self._sample()
         if self._control is None and not self.dispatcher.guard.is_closed:
             self._control = ControlServer(self.dispatcher.store, self.commands.answer, self.dispatcher.tick)
 
     def _remove(self) -> None:
+        self._sampler.stop()
         for framework in reversed(self._frameworks):
             framework.note_what_was_missed()
             framework.remove()
         if self._control is not None:
             self._control.remove()
-        atexit.unregister(self.stop)
+        atexit.unregister(self._exits)
         if Session.current is self:
             Session.current = None
 

@@ -41,7 +41,7 @@ Where = Annotated[
 Metric = Annotated[
     str | None,
     typer.Option(
-        "--metric", metavar="device|host|critical|memory", help="Default: device, where there is any."
+        "--metric", metavar="device|host|critical|memory|wall", help="Default: device, where there is any."
     ),
 ]
 Scheduler = Annotated[

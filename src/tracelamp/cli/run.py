@@ -44,6 +44,9 @@ def run(
             "--compiled-lines", help="Give torch.compile's kernels their lines. It compiles afresh, once."
         ),
     ] = False,
+    no_sample: Annotated[
+        bool, typer.Option("--no-sample", help="Do not sample where the whole run's time goes.")
+    ] = False,
     standby: Annotated[
         bool, typer.Option("--standby", help="Record nothing until tracelamp capture asks.")
     ] = False,
@@ -107,6 +110,7 @@ def run(
         max_seconds=max_seconds,
         max_mb=max_mb,
         xla_port=xla_port,
+        sample=not no_sample,
     )
     command = command_for(program, module)
     listener = None if http is None else _listener(http, http_token)
@@ -137,6 +141,7 @@ def run(
         if listener:
             listener.finish()
         forget_dead_processes()
+        _store_exit(folder, status)
         _summarise_run(folder, standby)
     except Exception as error:
         log_fault("the run could not be summarised")  # It is not raised, as the exit status is the job's.
@@ -180,6 +185,14 @@ class _Announcer:
             options.say(
                 f"a window is recorded, and the job goes on. Read it now: tracelamp report {quoted(self._folder)}"
             )
+
+
+def _store_exit(folder: Path, status: int) -> None:
+    """A process cannot say that it was killed, nor see the status that it exits with."""
+    for process, manifest in runfolder.peek_manifests(folder).items() if status else ():
+        if manifest.get("launcher") == _LAUNCHER:
+            with suppress(OSError):
+                runfolder.write_record(process / runfolder.EXIT_RECORD, runfolder.ExitRecord(status))
 
 
 def _summarise_run(folder: Path, standby: bool) -> None:

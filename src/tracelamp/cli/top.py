@@ -12,6 +12,7 @@ _KEYS_HELP = (
 
 
 def top(
+    context: typer.Context,
     paths: options.Paths,
     by: Annotated[str, typer.Option(metavar="KEY[,KEY]", help=_KEYS_HELP)] = "op",
     metric: options.Metric = None,
@@ -31,7 +32,9 @@ def top(
     from tracelamp.analysis.kernels import launch_sizes
 
     options.one_format(as_json, as_csv)
-    keys = analysis.parse_keys(by)
+    source = context.get_parameter_source("by")
+    # Samples have no operators.
+    keys = analysis.parse_keys("line" if metric == "wall" and source and source.name == "DEFAULT" else by)
     view = options.read(paths, rank, step, stage, scheduler, step_range, where)
     table = analysis.top(view, keys, view.metric(metric), limit)
     kernels = {row.owners[keys.index("kernel")] for row in table.rows if "kernel" in keys}

@@ -149,6 +149,31 @@ _RECORDING = {
         "A framework hook that tracelamp uses has moved in this release, so what it gives is missing.",
         "Upgrade tracelamp. Steps can always be marked with recorder.step().",
     ),
+    "sampling-stopped": Entry(
+        "warning",
+        "processes",
+        "The sampler failed, so the whole run's wall time ends early.",
+        "Report it as a bug. --no-sample turns the sampler off.",
+    ),
+    "samples-biased": Entry(
+        "info",
+        "processes",
+        "Other Python threads were busy, so Python that runs for under 5 ms between operators is counted "
+        "to the next operator's line in the wall time. Phases are not affected.",
+        "Go by the host metric for such lines.",
+    ),
+    "samples-cut": Entry(
+        "info",
+        "processes",
+        "Some sampled stacks were too deep, or too many, to keep whole. Their time is on an outer line.",
+        "None needed.",
+    ),
+    "samples-left-out": Entry(
+        "info",
+        "processes",
+        "The run has more samples than are read at once, so later ranks have no wall time.",
+        "Give the folder of the process that you want.",
+    ),
     "bad-label": Entry(
         "warning",
         "labels",
@@ -295,6 +320,12 @@ _READING = {
 }
 
 _AUDIT = {
+    "allocation-failed": Entry(
+        "warning",
+        "allocations",
+        "The snapshot's history has a request that the device had no memory for.",
+        "See what held the memory at the peak, by kind and by line.",
+    ),
     "nothing-recorded": Entry(
         "error",
         "traces",

@@ -17,6 +17,7 @@ class Trigger(str, Enum):
 
     START = "start"  # The request that the job started with.
     EVERY = "every"
+    GROWTH = "growth"  # Of memory.
     SLOW = "slow"
     CAPTURE = "capture"
 

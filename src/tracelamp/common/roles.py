@@ -8,19 +8,21 @@ from typing import Literal
 Role = Literal[
     "user",
     "model",
+    "trainer",
     "library",
     "framework",
     "generated",
     "backward",
     "import",
     "compile",
+    "recompute",
     "wait",
     "select",
     "take",
     "fetch",
 ]
 
-LINE_WORTH = {"user": 3, "model": 3, "library": 2, "framework": 1, "backward": 1}
+LINE_WORTH = {"user": 3, "model": 3, "trainer": 3, "library": 2, "framework": 1, "backward": 1}
 
 _FRAMEWORKS = frozenset(
     {
@@ -57,6 +59,19 @@ _COMPILER_ENTRIES = {
     ("torch/_inductor/compile_fx.py", "compile_fx_inner"),
     ("jax/_src/compiler.py", "compile_or_get_cached"),
     ("jax/_src/interpreters/mlir.py", "lower_jaxpr_to_module"),
+}
+_RECOMPUTING = {("torch/utils/checkpoint.py", "recompute_fn"), ("torch/utils/checkpoint.py", "backward")}
+# A trainer's own work gets its own lines. Otherwise all of it would be on the one line that starts the trainer.
+_TRAINER_FILES = re.compile(r"transformers/trainer(_seq2seq)?\.py|trl/trainer/\w+_trainer\.py")
+_LIGHTNING = ("lightning/pytorch/", "pytorch_lightning/")
+_LIGHTNING_WORK = {
+    ("plugins/precision/precision.py", "optimizer_step"),
+    ("plugins/precision/amp.py", "optimizer_step"),
+    ("plugins/precision/precision.py", "clip_gradients"),
+    ("plugins/precision/amp.py", "clip_gradients"),
+    ("trainer/connectors/logger_connector/logger_connector.py", "log_metrics"),
+    ("loops/evaluation_loop.py", "run"),
+    ("trainer/trainer.py", "save_checkpoint"),
 }
 _SAMPLE_MODELS = ("lightning/pytorch/demos/", "pytorch_lightning/demos/", "jax/example_libraries/")
 # Where a thread blocks, an event loop waits, an item is taken from a queue, and a DataLoader makes a batch.
@@ -131,11 +146,20 @@ def package_role(inside: str, function: str) -> Role:
         return "backward"
     if (inside, name) in _COMPILER_ENTRIES:
         return "compile"
+    if (inside, name) in _RECOMPUTING:
+        return "recompute"
+    if _TRAINER_FILES.fullmatch(inside) or (in_lightning(inside), name) in _LIGHTNING_WORK:
+        return "trainer"
     if any(folder in inside for folder in _SAMPLE_MODELS):
         return "model"
     if _top_name(inside) in _FRAMEWORKS:
         return "framework"
     return "model" if name.startswith("forward") or "/models/" in inside else "library"
+
+
+def in_lightning(path: str) -> str:
+    """The rest of a path in either of Lightning's packages, and empty for any other."""
+    return next((path.removeprefix(folder) for folder in _LIGHTNING if path.startswith(folder)), "")
 
 
 def role_between_threads(path: str, function: str) -> Role | None:

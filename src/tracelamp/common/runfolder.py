@@ -18,6 +18,9 @@ TORCH_TRACE = "torch.trace.json"
 LINE_LOG = "lines.bin"
 WORKER_LOG = "worker-"  # What the name of each begins with.
 STEP_LOG = "steps.bin"
+MEMORY_LOG = "memory.bin"
+SAMPLES = "samples.jsonl"
+EXIT_RECORD = "exit.json"
 REPORT_PAGE = "report.html"
 CLOCK_MARK = "tracelamp::clock"
 
@@ -33,6 +36,18 @@ IN_ITS_CALLER = "."
 # A record of the step log sums one or more steps of a stage. `stage` indexes the manifest's `stages`.
 STEP_FIELDS = ("step", "count", "time_ns", "longest_ns", "data_wait_ns", "stage", "recorded")
 STEP_RECORD = struct.Struct(f"<{len(STEP_FIELDS)}q")
+
+# A record of the memory log is a reading as a step ended. What is not known is -1.
+MEMORY_FIELDS = ("step", "host_bytes", "allocated_bytes", "reserved_bytes", "recorded")
+MEMORY_RECORD = struct.Struct(f"<{len(MEMORY_FIELDS)}q")
+
+# Bits that say what else was true as a sample was taken: the job had called no model and begun no step; it was
+# between two steps; its model was in eval() mode; other threads were busy; the stack was cut to stay in bounds.
+BEFORE_WORK, BETWEEN_STEPS, EVAL_MODE, CONTENDED, CUT = (1 << bit for bit in range(5))
+# Roles that only the frames of samples have.
+BLOCK, PACKAGE, PROFILER = "block", "package", "profiler"
+
+MEMORY_KINDS = ("parameters", "gradients", "optimizer", "activations", "temporary", "unknown")
 
 ACTIVITIES = ("ops", "device", "python", "memory")
 
@@ -179,6 +194,42 @@ class Compilations:
 
 
 @dataclass
+class Holder:
+    """A variable of the job's, with the tensors that it keeps alive."""
+
+    name: str
+    bytes: int
+    tensors: int
+    line: str | None = None  # That adds to it.
+    source: str = ""
+
+
+@dataclass
+class HeldMemory:
+    device: str
+    by_kind: dict[str, int]
+    reserved_bytes: int | None = None
+    holders: list[Holder] = field(default_factory=list)
+
+
+@dataclass
+class Failure:
+    """The exception that ended a process."""
+
+    exception: str
+    message: str
+    frames: list[SourceFrame]  # Outermost first.
+    step: int | None
+    is_out_of_memory: bool = False
+    held: HeldMemory | None = None
+
+
+@dataclass
+class ExitRecord:
+    status: int  # Of the command that the launcher ran. Negative for a signal.
+
+
+@dataclass
 class Manifest:
     tracelamp_format: int
     version: str
@@ -202,6 +253,7 @@ class Manifest:
     compilations: dict[str, Compilations] = field(default_factory=dict)
     windows: list[WindowEntry] = field(default_factory=list)
     findings: list[Note] = field(default_factory=list)
+    failure: Failure | None = None
 
 
 @contextmanager
@@ -215,7 +267,7 @@ def appearing_whole(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_record(path: Path, record: Manifest | WindowRecord) -> None:
+def write_record(path: Path, record: Manifest | WindowRecord | ExitRecord) -> None:
     with appearing_whole(path) as partial:
         partial.write_text(json.dumps(asdict(record), indent=1), encoding="ascii")
 

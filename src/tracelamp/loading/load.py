@@ -12,15 +12,13 @@ from tracelamp.common.text import encodable, near_misses
 from tracelamp.loading import jobs, ranks
 from tracelamp.loading.graphs import with_replays_joined
 from tracelamp.loading.local import Executor, LocalExecutor, Paths
-from tracelamp.loading.own import OwnProcess
 from tracelamp.loading.parse import Parsed
 from tracelamp.loading.sharing import Deduplicator
 from tracelamp.loading.sources import Discovered, Source
+from tracelamp.loading.whole_runs import add_whole_runs
 from tracelamp.loading.windows import Recording, Window
 from tracelamp.measures.contents import Contents
 from tracelamp.model.attributed import Attributed
-from tracelamp.model.history import History
-from tracelamp.model.trace import Compilation
 
 # Called with the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -48,7 +46,7 @@ def load(
     findings += [finding for process in processes for finding in process.findings()]
     every = reading.foreign + [window for process in processes for window in own[process.folder]]
     windows, companions = ranks.without_companions(every)
-    if not windows and not any(len(process.log) for process in processes):
+    if not windows and not any(len(process.log) or process.samples for process in processes):
         raise _nothing_read(paths, found, reading.skipped, findings)
     foreign, other_jobs = jobs.one_job(
         [window for window in windows if not window.process.is_ours],
@@ -65,7 +63,7 @@ def load(
         Finding("file-unreadable", 1, encodable(f"{path}: {error}")) for path, error in found.unreadable
     ]
     recording = Recording(windows, [*findings, *companions, *other_jobs, *ranks.number(windows, processes)])
-    _add_whole_runs(recording, processes)
+    add_whole_runs(recording, processes, found.processes)
     return recording
 
 
@@ -131,21 +129,6 @@ def _read_again(
         if attributed is not None and (summary.origin_ns, summary.measure(Contents)) == fingerprint:
             return attributed
     raise InputError(f"{source.path} has changed or gone since it was first read. Read it again.")
-
-
-def _add_whole_runs(recording: Recording, processes: list[OwnProcess]) -> None:
-    for process, rank in zip(processes, ranks.of_processes(processes, recording.windows), strict=True):
-        manifest = process.manifest
-        if counted := [
-            Compilation(name, at.times, at.duration_ns, at.line, tuple(at.graph_breaks), tuple(at.recompiles))
-            for name, at in manifest.compilations.items()
-        ]:
-            recording.compilations.setdefault(rank, []).extend(counted)
-        if len(process.log):
-            recording.histories.append(
-                History(rank, process.log, manifest.stages, manifest.windows, manifest.slow_steps)
-            )
-    recording.histories.sort(key=lambda history: history.rank)
 
 
 def _no_such_range(pattern: str, windows: list[Window]) -> UsageError:

@@ -28,6 +28,9 @@ class OwnProcess:
     manifest: Manifest
     with_its_run: bool  # Found in its run folder, so the run's other ranks should be too.
     log: Array = field(default_factory=lambda: none(0))
+    memory_log: Array = field(default_factory=lambda: none(0))
+    samples: bytes | None = b""  # None where they were left unread.
+    status: int | None = None  # Of the command that it was part of, unless that was 0.
 
     @property
     def identity(self) -> Process:
@@ -79,6 +82,8 @@ class OwnProcess:
             detail = f"step {worst.step} took {duration(worst.duration_ns)}"
             where = f", at {worst.lines[0].line}" if worst.lines else ""
             found.append(Finding("slow-step", manifest.slow_step_count, detail + where))
+        if self.samples is None:
+            found.append(Finding("samples-left-out"))
         if self.is_in_standby:
             found.append(Finding("no-window"))
         if self.is_running:

@@ -10,15 +10,16 @@ from pathlib import Path
 from tracelamp.common import runfolder
 from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import InputError
-from tracelamp.common.runfolder import Manifest
+from tracelamp.common.runfolder import ExitRecord, Manifest
 from tracelamp.loading.own import OwnProcess
 from tracelamp.model.trace import Process
 from tracelamp.readers import dialects
 from tracelamp.readers.dialects import sglang
-from tracelamp.readers.records import read_record, read_step_log
+from tracelamp.readers.records import read_if_there, read_memory_log, read_record, read_step_log
 
 _PACKED = (".gz", ".zst")
 _LOG_RECORDS_IN_ALL = 2_000_000
+_SAMPLE_BYTES_IN_ALL = 32 << 20
 
 
 @dataclass
@@ -81,9 +82,19 @@ def search(paths: Sequence[str | os.PathLike[str]]) -> Discovered:
             files = source.files()
             source.size = sum(file.stat().st_size for file in files)
             source.is_packed = any(at.suffix in _PACKED for at in files)
-    for process in found.processes:
-        process.log = read_step_log(process.folder, _LOG_RECORDS_IN_ALL // len(found.processes))
+    _read_logs(found.processes)
     return found
+
+
+def _read_logs(processes: list[OwnProcess]) -> None:
+    room = _SAMPLE_BYTES_IN_ALL
+    for process in sorted(processes, key=lambda at: (at.manifest.rank is None, at.manifest.rank)):
+        folder, most = process.folder, _LOG_RECORDS_IN_ALL // len(processes)
+        process.log, process.memory_log = read_step_log(folder, most), read_memory_log(folder, most)
+        process.samples = read_if_there(folder / runfolder.SAMPLES) if room > 0 else None
+        room -= len(process.samples or b"")
+        with suppress(InputError):
+            process.status = read_record(folder / runfolder.EXIT_RECORD, ExitRecord).status
 
 
 def _repeats(found: Discovered) -> list[Path]:

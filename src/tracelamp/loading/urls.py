@@ -16,7 +16,13 @@ from tracelamp.common import runfolder
 from tracelamp.common.errors import InputError, UsageError
 from tracelamp.loading.sources import Discovered, search
 
-_RECORDS = (runfolder.MANIFEST, runfolder.STEP_LOG)
+_RECORDS = (
+    runfolder.MANIFEST,
+    runfolder.STEP_LOG,
+    runfolder.MEMORY_LOG,
+    runfolder.SAMPLES,
+    runfolder.EXIT_RECORD,
+)
 _PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from tracelamp.attribution.wall import Wall, attribute_wall
 from tracelamp.common.findings import Finding
 from tracelamp.model.attributed import Attributed
-from tracelamp.model.history import History
+from tracelamp.model.history import Ending, History
+from tracelamp.model.samples import Samples
 from tracelamp.model.summary import Summary
-from tracelamp.model.trace import Compilation
+from tracelamp.model.trace import Compilation, Process
 
 
 @dataclass(kw_only=True)
@@ -24,6 +27,25 @@ class Window(Summary):
 
 
 @dataclass
+class SampledRun:
+    """One process from its start to its end."""
+
+    rank: int
+    source: str
+    process: Process
+    samples: Samples
+    steps: int
+    trains: bool
+    serves: bool
+
+    @cached_property
+    def wall(self) -> Wall:
+        wall = attribute_wall(self.samples, self.source, self.process, self.steps, trains=self.trains)
+        wall.summary.rank = self.rank
+        return wall
+
+
+@dataclass
 class Recording:
     """Everything that was read, in order of rank and window."""
 
@@ -32,3 +54,5 @@ class Recording:
     # By rank, over the whole job, where our recorder counted them. They replace those in its windows.
     compilations: dict[int, list[Compilation]] = field(default_factory=dict)
     histories: list[History] = field(default_factory=list)
+    sampled: list[SampledRun] = field(default_factory=list)
+    endings: list[Ending] = field(default_factory=list)

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tracelamp.common.runfolder import MEMORY_KINDS
 from tracelamp.common.stages import SERVING_STAGES
 from tracelamp.measures.activity import Activity
 from tracelamp.measures.measure import Selected
-from tracelamp.model.arrays import NONE, Array
+from tracelamp.measures.memory_kinds import kinds_of
+from tracelamp.model.arrays import NONE, Array, sum_by
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.summary import Summary, grouped, heaviest
 from tracelamp.model.trace import MemoryEvents
@@ -42,6 +44,11 @@ class MemoryUse:
     growth_line: str | None
     unmatched_frees: int
     curve: list[list[int]]
+    by_kind: list[Held]
+    has_earlier: bool  # Whether the peak has what was allocated before the window.
+    end_bytes: int
+    reserved_bytes: int | None  # By an accelerator's allocator, at the peak.
+    fragmentation: float | None  # The share of that which held no tensor.
 
 
 @dataclass
@@ -56,6 +63,10 @@ class DeviceMemory:
     at_step_ends: Array
     curve: Array  # Rows of (time, bytes), thinned.
     unmatched_frees: int
+    by_kind: list[int]  # At the peak, beside MEMORY_KINDS.
+    has_earlier: bool
+    end_bytes: int
+    reserved_bytes: int | None
 
 
 @dataclass
@@ -91,8 +102,18 @@ def _device(attributed: Attributed, name: str, rows: Array) -> DeviceMemory:
     change = np.where(is_allocation, events.bytes, 0)
     change[ended_at[ended]] -= events.bytes[ended]
     # The CPU allocator's own total counts blocks that earlier windows saw allocated and never saw freed.
-    level = events.total if name != "CPU" and (events.total >= 0).all() else np.cumsum(change)
+    has_total, tensors = name != "CPU" and bool((events.total >= 0).all()), attributed.trace.tensors
+    listed = {at.address: at for at in tensors or () if at.device == name}
+    made_here = set(events.address[is_allocation & (ended_at == count)].tolist())
+    earlier = [at for at in listed.values() if at.address not in made_here]
+    level = events.total if has_total else np.cumsum(change) + sum(at.bytes for at in earlier)
     peak = int(level.argmax())
+    is_alive = is_allocation & (np.arange(count) <= peak) & (ended_at > peak)
+    kinds = kinds_of(attributed, events, owners, ended_at, listed)
+    by_kind = sum_by(kinds[is_alive], events.bytes[is_alive], len(MEMORY_KINDS)).tolist()
+    for tensor in (at for at in earlier if at.kind in MEMORY_KINDS):
+        by_kind[MEMORY_KINDS.index(tensor.kind)] += tensor.bytes
+    by_kind[-1] = max(int(level[peak]) - sum(by_kind[:-1]), 0)
     step_ends = np.array([step.start + step.duration for step in attributed.trace.steps], np.int64)
     before = level[0] - change[0]
 
@@ -108,6 +129,10 @@ def _device(attributed: Attributed, name: str, rows: Array) -> DeviceMemory:
         at_step_ends=np.append(before, level)[np.searchsorted(events.time, step_ends)],
         curve=_thinned(events.time, level),
         unmatched_frees=int((events.bytes < 0).sum() - (events.bytes[ended_at[ended]] < 0).sum()),
+        by_kind=by_kind,
+        has_earlier=has_total or tensors is not None,
+        end_bytes=int(level[-1]),
+        reserved_bytes=int(events.reserved[peak]) if has_total and events.reserved[peak] > 0 else None,
     )
 
 
@@ -156,13 +181,18 @@ def _use(found: list[tuple[Selected, DeviceMemory]]) -> MemoryUse:
         rank=window.rank,
         peak_bytes=device.peak_bytes,
         peak_ns=device.peak_time,
-        by_line=_alive(window, device, "line"),
-        by_module=_alive(window, device, "module"),
+        by_line=held_by(window, device.alive_at_peak, device.peak_bytes, "line"),
+        by_module=held_by(window, device.alive_at_peak, device.peak_bytes, "module"),
         growth_bytes=round(changes.mean()) if len(changes) else None,
         grows_steadily=_is_steady(changes),
         growth_line=heaviest([(grower, steady)], "line") or heaviest([(grower, earlier)], "line"),
         unmatched_frees=device.unmatched_frees,
         curve=device.curve.tolist(),
+        by_kind=list(map(Held, MEMORY_KINDS, device.by_kind)),
+        has_earlier=device.has_earlier,
+        end_bytes=device.end_bytes,
+        reserved_bytes=device.reserved_bytes,
+        fragmentation=device.reserved_bytes and max(1 - device.peak_bytes / device.reserved_bytes, 0),
     )
 
 
@@ -186,11 +216,9 @@ def _is_steady(changes: Array) -> bool:
     )
 
 
-def _alive(window: Summary, device: DeviceMemory, key: str) -> list[Held]:
-    held = [
-        Held(name, size) for (name,), (size, _) in grouped([(window, device.alive_at_peak)], [key]).items()
-    ]
-    if (earlier := device.peak_bytes - sum(at.bytes for at in held)) > 0:
+def held_by(window: Summary, alive: Work, total_bytes: int, key: str) -> list[Held]:
+    held = [Held(name, size) for (name,), (size, _) in grouped([(window, alive)], [key]).items()]
+    if (earlier := total_bytes - sum(at.bytes for at in held)) > 0:
         held.append(Held(BEFORE, earlier))
     held.sort(key=lambda at: (-at.bytes, at.owner))
     rest = sum(at.bytes for at in held[_ROWS:])

@@ -21,6 +21,7 @@ KEYS = (*OWNER_KEYS, "step", "stage", "rank", "shape", "thread", "stream", "dtyp
 
 PYTHON = "[python]"
 COMPILING = "[compiling]"
+OUR_OWN = "[profiler]"
 NO_LAUNCH = "[no launch]"
 NO_OP = "[no op]"
 NO_KERNEL = "[no kernel]"
@@ -41,6 +42,7 @@ NO_STREAM = "[no stream]"
 UNOWNED = frozenset(
     {
         PYTHON,
+        OUR_OWN,
         NO_LAUNCH,
         NO_OP,
         NO_KERNEL,

@@ -115,6 +115,8 @@ class MemoryEvents:
     address: Array
     device: Array
     total: Array  # What the allocator had out afterwards.
+    reserved: Array  # What it had taken from the device.
+    stack: Array  # A row of `Trace.python_stacks`, where the event has a stack of its own.
 
     def __len__(self) -> int:
         return len(self.time)
@@ -124,6 +126,13 @@ class MemoryEvents:
 
     def in_order(self) -> "MemoryEvents":
         return self.take(self.time.argsort(kind="stable"))
+
+
+class LiveTensor(NamedTuple):
+    device: str
+    address: int
+    bytes: int
+    kind: str
 
 
 @dataclass
@@ -217,6 +226,7 @@ class Header:
     source_lines: dict[str, dict[int, str]] = field(default_factory=dict)
     devices: dict[str, Device] = field(default_factory=dict)  # By `Track.device`.
     device_expected: bool = False
+    is_memory_snapshot: bool = False  # It has allocations, and no time.
     page_faults: int = 0
     software: str = ""  # The torch release and its threads, in our own windows.
     fused_ops: list[FusedOp] = field(default_factory=list)
@@ -260,3 +270,4 @@ class Trace(Header):
     graphs: Graphs
     costs: Costs
     memory: MemoryEvents
+    tensors: list[LiveTensor] | None  # Those alive at the end, where our recorder listed them.

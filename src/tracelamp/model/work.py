@@ -8,10 +8,10 @@ import numpy as np
 from tracelamp.model.arrays import Array, group, none, sum_by
 from tracelamp.model.trace import Header
 
-Metric = Literal["device", "host", "memory", "critical"]
+Metric = Literal["device", "host", "memory", "critical", "wall"]
 # Those that a window has by itself. The critical path can run through several.
 TIME_METRICS: tuple[Metric, ...] = ("device", "host")
-METRICS: tuple[Metric, ...] = (*TIME_METRICS, "critical", "memory")
+METRICS: tuple[Metric, ...] = (*TIME_METRICS, "critical", "memory", "wall")
 
 
 @dataclass

@@ -20,6 +20,7 @@ from tracelamp.model.trace import (
     Graphs,
     Header,
     Kind,
+    LiveTensor,
     MemoryEvents,
     Pause,
     Process,
@@ -79,7 +80,9 @@ class TraceBuilder:
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
-    memory: MemoryEvents = field(default_factory=lambda: MemoryEvents(*[np.empty(0, np.int64)] * 6))
+    memory: MemoryEvents = field(default_factory=lambda: MemoryEvents(*[np.empty(0, np.int64)] * 8))
+    tensors: list[LiveTensor] | None = None
+    is_memory_snapshot: bool = False
     page_faults: int = 0
     software: str = ""
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
@@ -191,6 +194,7 @@ class TraceBuilder:
             graphs=Graphs([], none(0)),
             costs=encoded.costs(self.columns.get("cost"), texts),
             memory=replace(self.memory, time=self.memory.time - origin).in_order(),
+            tensors=self.tensors,
         )
         trace.graphs = graphs.mark_launches(trace)
         return trace
@@ -210,6 +214,7 @@ class TraceBuilder:
             source_lines=self.source_lines,
             devices=hardware.used(self.devices, (track.device for track in tracks if track.device)),
             device_expected=self.device_expected,
+            is_memory_snapshot=self.is_memory_snapshot,
             page_faults=self.page_faults,
             software=self.software,
             fused_ops=self.fused_ops,

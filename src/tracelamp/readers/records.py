@@ -9,7 +9,7 @@ import numpy as np
 from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding
-from tracelamp.common.runfolder import STEP_FIELDS, STEP_LOG, Note
+from tracelamp.common.runfolder import MEMORY_FIELDS, MEMORY_LOG, STEP_FIELDS, STEP_LOG, Note
 from tracelamp.model.arrays import Array, group, sum_by
 
 _LEAST_RECORDS = 100
@@ -35,17 +35,31 @@ def read_record(path: Path, kind: type[_Record]) -> _Record:
 
 
 def read_step_log(folder: Path, most_records: int = 2**62) -> Array:
-    """Its whole records. A job that was killed may have written half of the last."""
-    kind = np.dtype([(name, "<i8") for name in STEP_FIELDS])
-    try:
-        data = (folder / STEP_LOG).read_bytes()
-    except OSError:
-        data = b""
-    log = np.frombuffer(data, kind, len(data) // kind.itemsize)
+    log = _records(folder / STEP_LOG, STEP_FIELDS)
     log = log[log["count"] > 0]
     log = log[np.argsort(log["step"], kind="stable")]
     most = max(most_records, _LEAST_RECORDS)
     return _thinned(log, most) if len(log) > most else log
+
+
+def read_memory_log(folder: Path, most_records: int) -> Array:
+    log = _records(folder / MEMORY_LOG, MEMORY_FIELDS)
+    stride = 1 + len(log) // max(most_records, _LEAST_RECORDS)
+    thin: Array = log[(np.arange(len(log))[::-1] % stride == 0) | (log["recorded"] == 1)]
+    return thin
+
+
+def read_if_there(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def _records(path: Path, fields: tuple[str, ...]) -> Array:
+    """Its whole records. A job that was killed may have written half of the last."""
+    kind, data = np.dtype([(name, "<i8") for name in fields]), read_if_there(path)
+    return np.frombuffer(data, kind, len(data) // kind.itemsize)
 
 
 def _thinned(log: Array, most: int) -> Array:

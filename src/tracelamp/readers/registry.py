@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracelamp.common.errors import InputError, NotATraceError
-from tracelamp.readers import nsight
+from tracelamp.readers import memory_snapshot, nsight
 from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.chrome import reader as chrome
 from tracelamp.readers.streams import Progress, Stream
@@ -32,6 +32,7 @@ _XSPACE = re.compile(
 
 READERS = (
     Reader(lambda head: bool(_XSPACE.match(head)), _read_xspace),
+    Reader(memory_snapshot.recognises, memory_snapshot.read),
     Reader(nsight.recognises, nsight.read),
     Reader(chrome.recognises, chrome.read),
 )
@@ -52,7 +53,7 @@ _OTHER_FILES = (
     ),
     (
         rb"\x80[\x02-\x05]",
-        f"it is a pickle, perhaps a memory snapshot, and is never loaded. {_GIVE_THE_TRACE}",
+        f"it is a pickle, but no memory snapshot, and is never loaded. {_GIVE_THE_TRACE}",
     ),
     (rb"PK\x03\x04|.{257}ustar", "it is an archive. Unpack it and give the folder."),
     (rb"BZh\d|\xfd7zXZ", "it is compressed with bzip2 or xz. Unpack it, or use gzip or zstd."),
@@ -78,8 +79,8 @@ def read_file(path: Path, progress: Progress | None = None, working_folder: str 
     if path.name.endswith((".xplane.pb", ".xplane.pb.gz")):
         raise InputError("it does not begin as an XSpace does, so it is cut off or damaged. Copy it again.")
     raise NotATraceError(
-        "it is not in a known format. tracelamp reads its own run folders, Chrome-style JSON traces, XSpace files and "
-        "Nsight Systems SQLite exports, plain or compressed with gzip or zstd."
+        "it is not in a known format. tracelamp reads its own run folders, Chrome-style JSON traces, XSpace files, "
+        "Nsight Systems SQLite exports and torch's memory snapshots, plain or compressed with gzip or zstd."
     )
 
 
@@ -97,6 +98,8 @@ def _refuse_known_others(stream: Stream) -> None:
         )
     if path.name.endswith(".xplane.riegeli"):
         raise NotATraceError("it is an XSpace in a Riegeli container. Have XLA write an .xplane.pb instead.")
-    for pattern, explanation in () if _XSPACE.match(head) else _OTHER_FILES:
+    for pattern, explanation in (
+        () if _XSPACE.match(head) or memory_snapshot.recognises(head) else _OTHER_FILES
+    ):
         if re.match(pattern, head, re.DOTALL | re.IGNORECASE) and b'"traceEvents"' not in head[:256]:
             raise NotATraceError(explanation)

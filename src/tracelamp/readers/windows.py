@@ -16,7 +16,7 @@ from tracelamp.common.runfolder import WindowRecord
 from tracelamp.common.text import duration, plural
 from tracelamp.model.arrays import NONE, Array
 from tracelamp.model.intervals import union_ns
-from tracelamp.model.trace import Kind, Pause, Process, Step, Track
+from tracelamp.model.trace import Kind, LiveTensor, Pause, Process, Step, Track
 from tracelamp.readers import closing_sync, masking, registry
 from tracelamp.readers.builder import TraceBuilder
 from tracelamp.readers.lines.window import add_lines
@@ -40,6 +40,7 @@ class _CollectorEntry(msgspec.Struct):
     device: str | None = None
     working_folder: str = ""
     source: dict[str, dict[int, str]] = {}
+    tensors: list[LiveTensor] | None = None
 
 
 def read_window(folder: Path, process: Process, progress: Progress | None = None) -> TraceBuilder:
@@ -116,7 +117,7 @@ def _framework(
         unreadable = Finding("file-unreadable", 1, f"{folder.name}/{stored.get('file')}: {error}")
         return _calibrated(TraceBuilder("", Process(), findings=[unreadable]), record, [])
     builder = max(builders, key=len)
-    builder.steps, builder.source_lines = [], entry.source
+    builder.steps, builder.source_lines, builder.tensors = [], entry.source, entry.tensors
     builder.software = f"torch {entry.version} on {plural(entry.threads, 'thread')}" if entry.threads else ""
     # Stopping synchronises the device, so if not even that call was traced, device tracing failed.
     builder.device_expected |= entry.device is not None and not (builder.column("kind") == Kind.RUNTIME).any()

@@ -5,7 +5,9 @@ from typing import Any
 
 from tracelamp.analysis.diff.changes import Change
 from tracelamp.analysis.diff.compare import Diff
-from tracelamp.common.text import amount, metric_name, printable
+from tracelamp.analysis.diff.whole_runs import WholeRuns
+from tracelamp.attribution.wall import RUN_PHASES
+from tracelamp.common.text import amount, at_line, duration, metric_name, printable
 from tracelamp.render.as_json import document
 from tracelamp.render.names import fitted, shown_owner
 from tracelamp.render.wording import heading
@@ -19,6 +21,29 @@ _MARKUP = re.compile(r"[!-/:-@\[-`{-~]")
 
 
 def verdict(diff: Diff) -> str:
+    """It leads with the whole runs where they differ by something that the steps do not have."""
+    runs = diff.runs
+    if runs and diff.metric == "wall":
+        return _about_runs(runs)
+    if runs is None or diff.metric == "memory" or not runs.cause:
+        return _about_steps(diff)
+    return f"{_about_runs(runs)} In the usual steps: {_about_steps(diff)} For the lines, add --metric wall."
+
+
+def _about_runs(runs: WholeRuns) -> str:
+    whole, cause = runs.overall, runs.cause
+    word = "No clear change" if whole.status == "unchanged" else whole.status.capitalize()
+    steps = f"; {runs.steps[0]:,} steps before, {runs.steps[1]:,} after" * (runs.steps[0] != runs.steps[1])
+    times = f"{duration(whole.before)} → {duration(whole.after)} ({_percent(whole.share)}{steps})"
+    said = f"{word}: the whole run takes {times}, without imports and the profiler's own time."
+    if cause is None:
+        return said
+    what = cause.phase if cause.phase in RUN_PHASES else "work outside the usual steps"
+    side = "before" if whole.status == "faster" else "after"
+    return f"{said} Most of that is {what}{at_line(cause.line)} ({side}: {duration(cause.time_ns)})."
+
+
+def _about_steps(diff: Diff) -> str:
     whole = diff.overall
     times = f"{amount(diff.metric, whole.before)} → {amount(diff.metric, whole.after)}"
     if diff.steps is None:
@@ -130,6 +155,14 @@ def as_json(diff: Diff, limit: int, fail_over: float | None) -> dict[str, Any]:
         and dict(zip(("before", "after"), diff.unrecorded_steps, strict=True)),
         machine_drift=diff.drift,
         overall=described(diff.overall),
+        whole_run=diff.runs
+        and {
+            **described(diff.runs.overall),
+            "duration_ns": dict(zip(("before", "after"), diff.runs.duration_ns, strict=True)),
+            "steps": dict(zip(("before", "after"), diff.runs.steps, strict=True)),
+            "phases": [{"phase": row.owners[0], **described(row)} for row in diff.runs.phases],
+            "line": diff.runs.cause and diff.runs.cause.line,
+        },
         rows=[
             dict(zip(diff.keys, row.owners, strict=True)) | described(row)
             for row in diff.rows[: limit or None]

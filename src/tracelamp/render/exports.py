@@ -116,6 +116,8 @@ def export(
 ) -> list[Finding]:
     """Returns the findings that go with the file."""
     job = _Job(view, view.metric(metric), all_frames, list(view.findings))
+    if job.metric == "wall" and format_name in ("perfetto", "chrome", "parquet"):
+        raise UsageError("Wall time has stacks and no spans. Export it as svg, folded, speedscope or pprof.")
     with writing(path, view) as out:
         FORMATS[format_name].write(out, job)
     return job.findings

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tracelamp.analysis.advice.verdict import Advice
+from tracelamp.analysis.advice.found import Advice
 from tracelamp.analysis.check import Verdict
 from tracelamp.analysis.ranks.cluster import Cluster
 from tracelamp.analysis.report import Report
@@ -121,8 +121,9 @@ class Terminal:
 
     def _advice(self, advice: list[Advice], explained: int, whole: str) -> None:
         for number, item in enumerate(advice, 1):
+            of = "the run" if item.scope == "run" else whole
             gain = (
-                f": up to {duration(item.ceiling_ns)} ({item.ceiling_share:.0%} of {whole})"
+                f": up to {duration(item.ceiling_ns)} ({item.ceiling_share:.0%} of {of})"
                 if item.ceiling_ns
                 else ""
             )

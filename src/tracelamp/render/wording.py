@@ -12,11 +12,12 @@ from tracelamp.analysis.whole_run import Point
 from tracelamp.common.catalogue import CATALOGUE
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.runfolder import SlowStep
-from tracelamp.common.text import duration, plural, size
+from tracelamp.common.text import duration, plural
 from tracelamp.measures.idle_gaps import IdleGap
 from tracelamp.model.owners import UNOWNED
 from tracelamp.render import device
 from tracelamp.render.ranks import overview as overview_of_ranks
+from tracelamp.render.whole_run import memory_lines, run_lines
 
 if TYPE_CHECKING:
     from tracelamp.analysis.whatif import WhatIf
@@ -35,7 +36,6 @@ PART_NAMES = {
     "unrecorded": "unrecorded work",
 }
 _BARS = "▁▂▃▄▅▆▇█"
-_PEAK_WORTH_SAYING = 10_000
 _LEAST_SHARE_LISTED = 0.005
 _NO_GAIN = 0.0005
 _SPARK_WIDTH = 50
@@ -47,10 +47,12 @@ def overview(report: Report) -> list[tuple[str, str]]:
     """Labelled lines that say what was recorded."""
     ranks = report.ranks
     if not ranks:
-        return whole_run(report)
+        return run_lines(report) + whole_run(report)
+    if report.metric == "memory":
+        return memory_lines(report)
     whole = whole_of(report)
     who = f"rank {ranks[0].rank}" if len(ranks) == 1 else plural(len(ranks), "rank")
-    lines = [("Recorded", f"{duration(report.total_ns)} of {report.metric} time, {who}")]
+    lines = [*run_lines(report), ("Recorded", f"{duration(report.total_ns)} of {report.metric} time, {who}")]
     if steps := report.steps:
         if steps.first == steps.last and len(ranks) == 1:
             lines.append(("Step", f"{steps.first}: {duration(steps.median_ns)}"))
@@ -76,14 +78,11 @@ def overview(report: Report) -> list[tuple[str, str]]:
         ]
         lines.append(("Device", ", ".join([*report.device_names, *facts])))
     lines += device.overview(report)
-    for use in [use for use in report.memory if use.peak_bytes >= _PEAK_WORTH_SAYING][:1]:
-        growth = (
-            f", {'+' * (use.growth_bytes > 0)}{size(use.growth_bytes)} a step" if use.growth_bytes else ""
+    if again := report.recomputation:
+        lines.append(
+            ("Recompute", f"activation checkpointing takes {again.share:.0%} of {report.metric} time")
         )
-        most = "".join(
-            f"; most from {held.owner}" for held in use.by_line[:1] if not held.owner.startswith("[")
-        )
-        lines.append(("Memory", f"{use.device} peak {size(use.peak_bytes)}{growth}{most}"))
+    lines += memory_lines(report)
     lines += overview_of_ranks(report.cluster)
     lines.append(("Coverage", f"of {report.metric} time: {coverage(report.coverage)}"))
     if compiled := report.compiled:

@@ -16,6 +16,18 @@ _LEAST_ON_A_CPU_NS = 2_000_000
 
 
 @dataclass
+class Advice:
+    code: str
+    message: str
+    remedy: str
+    ceiling_ns: int  # The most that a fix could gain in a step, or with the scope "run" in all.
+    ceiling_share: float
+    line: str | None
+    source: str
+    scope: str = "step"
+
+
+@dataclass
 class Found:
     line: str | None
     evidence: str

@@ -1,18 +1,19 @@
-"""Runs the rules, ranks what they find, and says what the job waits for and what would gain the most."""
+"""Runs the rules on the recorded steps, and says what those wait for and which fix would gain the most."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracelamp.analysis.advice import busy
 from tracelamp.analysis.advice.causes import host_causes
-from tracelamp.analysis.advice.found import Found
+from tracelamp.analysis.advice.found import Advice, Found
 from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.advice.rules import RULES
 from tracelamp.analysis.critical import Bottleneck, Path
 from tracelamp.analysis.ranks.stragglers import Straggler
 from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
-from tracelamp.common.text import at_line, duration
+from tracelamp.common.text import at_line, duration, size
+from tracelamp.measures.allocations import Allocations
 from tracelamp.measures.breakdown import IDLE_PARTS
 from tracelamp.measures.pieces import Cause
 from tracelamp.model.owners import PYTHON, UNOWNED
@@ -37,17 +38,6 @@ _TOO_SHORT_TO_JUDGE_NS = 5_000_000
 
 
 @dataclass
-class Advice:
-    code: str
-    message: str
-    remedy: str
-    ceiling_ns: int  # The most that a fix could gain in a step.
-    ceiling_share: float
-    line: str | None
-    source: str
-
-
-@dataclass
 class Diagnosis:
     healthy: bool
     verdict: str
@@ -56,10 +46,14 @@ class Diagnosis:
 
 
 def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
+    """Of the recorded steps."""
     if not view.windows:
+        known = " and ".join(["step times"] * bool(view.histories) + ["samples"] * bool(view.sampled))
         return Diagnosis(
-            False, "No window was recorded, so there are only step times.", [], Path([]).bottleneck()
+            False, f"No window was recorded, so there are only {known}.", [], Path([]).bottleneck()
         )
+    if view.default_metric == "memory":
+        return Diagnosis(False, _about_a_snapshot(view), [], Path([]).bottleneck())
     job, bottleneck = Job(view), view.paths.whole_steps.bottleneck()
     if not _is_understood(view):
         said = (
@@ -91,6 +85,13 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
         start = "" if leads else (is_busy and busy.where_to_start(job)) or _heaviest(job)
         sentences += [_starved(job), start]
     return Diagnosis(not leads, " ".join(filter(None, sentences)), advice, bottleneck)
+
+
+def _about_a_snapshot(view: View) -> str:
+    use = Allocations.merge(view.selected)[0]
+    owned = next((held for held in use.by_line if not held.owner.startswith("[")), None)
+    most = f" Of that, {size(owned.bytes)} was allocated{at_line(owned.owner)}." if owned else ""
+    return f"A memory snapshot, which has no times. The peak on {use.device} is {size(use.peak_bytes)}.{most}"
 
 
 def _is_understood(view: View) -> bool:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracelamp.analysis.diff import samples, unrecorded
+from tracelamp.analysis.diff import samples, unrecorded, whole_runs
 from tracelamp.analysis.diff.changes import LEAST_CHANGE, Change, changes
 from tracelamp.analysis.diff.moves import Moves
 from tracelamp.analysis.diff.pace import has_controls, lost_to_page_faults, set_paces
 from tracelamp.analysis.diff.samples import LEAST_STEPS, Kind, Sample
+from tracelamp.analysis.diff.whole_runs import WholeRuns
 from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
 from tracelamp.common.errors import NothingToShowError, UsageError
@@ -30,6 +31,7 @@ class Diff:
     drift: float  # The share by which operators that did not change took longer.
     findings: list[Finding]
     unrecorded_steps: tuple[int, int] | None = None  # Where `overall` is from those, and not from `steps`.
+    runs: WholeRuns | None = None
 
     @property
     def has_drifted(self) -> bool:
@@ -55,6 +57,8 @@ def parse_limit(given: str) -> float:
 def common_metric(before: View, after: View, asked: str | None) -> Metric:
     if asked is None and before.default_metric != after.default_metric:
         asked = "host"
+    if asked is None and not (before.windows and after.windows) and before.sampled and after.sampled:
+        asked = "wall"
     # A filter may match on one side only: that work is new, or has gone.
     with suppress(NothingToShowError):
         before.unfiltered.metric(asked)
@@ -64,6 +68,8 @@ def common_metric(before: View, after: View, asked: str | None) -> Metric:
 
 
 def default_keys(before: View, after: View, metric: Metric) -> tuple[str, ...]:
+    if metric == "wall":
+        return ("line",)
     views = (before, after)
     known = [key for key in ("line", "module") if all(view.coverage()[key] >= 0.5 for view in views)]
     telling = [key for key in known if any(tells_apart(top(view, (key,), metric, 1)) for view in views)]
@@ -75,7 +81,13 @@ def default_keys(before: View, after: View, metric: Metric) -> tuple[str, ...]:
 def compare(
     before: View, after: View, keys: tuple[str, ...], metric: Metric, *, allow_for_drift: bool = True
 ) -> Diff:
-    rename: Callable[[str, str], str] = Moves(before, after).name
+    runs = whole_runs.compare_runs(before, after)
+    if metric == "wall" and runs:
+        findings = merged([*_differences(before, after), *_serious(before, after)])
+        return Diff(
+            metric, keys, None, runs.overall, whole_runs.rows(before, after, keys), 0, findings, runs=runs
+        )
+    rename: Callable[[str, str], str] = Moves(before, after, metric).name
     allow_for_drift = (
         allow_for_drift and metric == "host" and not after.selection.where and has_controls(before, after)
     )
@@ -111,10 +123,17 @@ def compare(
     rows.sort(key=lambda row: (row.status == "unchanged", -abs(row.excess), row.owners))
     for row in rows if "line" in keys else ():
         row.source = source_of(after, row.owners[keys.index("line")])
-    for side, view in (("before", before), ("after", after)):
-        serious = (finding for finding in view.findings if finding.severity != "info")
-        findings += [replace(at, detail=f"{side}: {at.detail}".removesuffix(": ")) for at in serious]
-    return Diff(metric, keys, steps, overall, rows, drift.factor - 1, merged(findings), unrecorded_steps)
+    findings = merged([*findings, *_serious(before, after)])
+    return Diff(metric, keys, steps, overall, rows, drift.factor - 1, findings, unrecorded_steps, runs)
+
+
+def _serious(before: View, after: View) -> list[Finding]:
+    return [
+        replace(finding, detail=f"{side}: {finding.detail}".removesuffix(": "))
+        for side, view in (("before", before), ("after", after))
+        for finding in view.findings
+        if finding.severity != "info"
+    ]
 
 
 def _as_it_is(key: str, name: str) -> str:

@@ -8,12 +8,14 @@ from tracelamp.model.work import Metric
 
 
 def differential(before: View, after: View, metric: Metric) -> tuple[Flame, list[int]]:
-    """Both are for one step, where both have steps."""
-    moves = Moves(before, after)
+    """Both are for one step, where both have steps. Wall time is the whole run's."""
+    moves = Moves(before, after, metric)
     tree = Tree()
     counts = [sum(len(view.steps(window)) for window in view.windows) for view in (before, after)]
     earlier: dict[int, int] = {}
-    for view, count in zip((before, after), counts if all(counts) else (1, 1), strict=True):
+    for view, count in zip(
+        (before, after), counts if all(counts) and metric != "wall" else (1, 1), strict=True
+    ):
         own, nodes = flame(view, metric), list[int]()
         for at, parent in enumerate(own.parent):
             frame = own.frames[own.frame[at]]

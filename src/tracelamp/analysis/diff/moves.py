@@ -1,10 +1,13 @@
 """Finds where each line of one recording is in the other, after an edit has moved it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from tracelamp.analysis.view import View
 from tracelamp.model.stacks import Frame
+from tracelamp.model.summary import Summary
+from tracelamp.model.work import Metric
 
 # By line number: its function, and its text where that was stored.
 _File = dict[int, tuple[str, str]]
@@ -12,8 +15,8 @@ _GONE = " (before)"
 
 
 class Moves:
-    def __init__(self, before: View, after: View) -> None:
-        old, new = _files(before), _files(after)
+    def __init__(self, before: View, after: View, metric: Metric) -> None:
+        old, new = (_files(view.summaries if metric == "wall" else view.windows) for view in (before, after))
         self._paths = _pair_files(old, new)
         self._lines = {path: _pair_lines(old[path], new[other]) for path, other in self._paths.items()}
 
@@ -37,9 +40,9 @@ class Moves:
         )
 
 
-def _files(view: View) -> dict[str, _File]:
+def _files(windows: Sequence[Summary]) -> dict[str, _File]:
     files: dict[str, _File] = {}
-    for window in view.windows:
+    for window in windows:
         for frame in window.stacks.frames:
             if frame.kind == "python" and frame.path:
                 text = window.source_lines.get(frame.path, {}).get(frame.line, "").strip()

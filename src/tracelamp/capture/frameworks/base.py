@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
+from types import FrameType
 from typing import ClassVar, Protocol, TypeVar
 
 from tracelamp.capture.frameworks.imports import ImportWatch
@@ -15,6 +16,7 @@ from tracelamp.capture.runtime.backend import Backend
 from tracelamp.capture.runtime.dispatcher import Dispatcher
 from tracelamp.capture.runtime.patches import Patches
 from tracelamp.common.ranks import Rank
+from tracelamp.common.runfolder import HeldMemory
 
 
 class Hook(Protocol):
@@ -39,6 +41,8 @@ class Host(Protocol):
     working_folder: str
 
     def framework(self, kind: type[_Kind]) -> _Kind: ...
+
+    def framework_importing(self) -> None: ...
 
     def framework_imported(self) -> None: ...
 
@@ -87,6 +91,18 @@ class Framework(ABC):
     def gpu_claim(self) -> GpuClaim:
         return GpuClaim.NONE
 
+    def device_memory(self) -> tuple[int, int] | None:
+        """The bytes allocated and reserved on its accelerator. Called as steps end, so it must not wait."""
+        return None
+
+    def held_memory(self, frames: list[FrameType], message: str) -> HeldMemory | None:
+        """As the job dies for lack of memory, in those frames of the user's."""
+        return None
+
+    def model_is_training(self) -> bool | None:
+        """The mode of the job's model. Called from any thread."""
+        return None
+
     def start_server(self, port: int) -> object | None:
         """Starts its profiler server, if it has one and is imported. The result must be kept alive."""
         return None
@@ -114,6 +130,7 @@ class Framework(ABC):
 
     def once_imported(self, module: str, attach: Callable[[], object], *, has_backend: bool = False) -> None:
         def importing() -> None:
+            self.host.framework_importing()
             if has_backend:
                 self.dispatcher.send(events.BackendsChanging())
 

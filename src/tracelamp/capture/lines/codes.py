@@ -105,9 +105,11 @@ class Codes:
             watch = Watch.MUTE
         elif role == "backward":
             watch = Watch.BACKWARD
+        elif role == "recompute":
+            watch = Watch.CALLS
         elif role == "framework" and (between_threads := roles.role_between_threads(path, code.co_name)):
             watch, role = Watch.CALLS, between_threads
-        elif role == "framework" or (role == "library" and code.co_name in _PART_OF_ITS_CALLER):
+        elif role == "framework" or (role in ("library", "trainer") and code.co_name in _PART_OF_ITS_CALLER):
             return None
         else:
             watch = Watch.LINES

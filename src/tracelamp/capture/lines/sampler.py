@@ -1,7 +1,6 @@
 """Samples the threads that are not traced: those in a hot loop, and those that the tracer cannot reach."""
 
 import _thread
-import sys
 import threading
 import time
 from types import FrameType
@@ -9,12 +8,11 @@ from types import FrameType
 from tracelamp.capture.lines.codes import Watch
 from tracelamp.capture.lines.log import LineLog
 from tracelamp.capture.lines.thread_log import ThreadLog, whole_stack
-from tracelamp.capture.runtime import snapshots
+from tracelamp.capture.runtime import snapshots, switch_interval
 from tracelamp.common.debug import log_fault
 from tracelamp.common.runfolder import SAMPLED
 
 _HOT_SECONDS, _OTHERS_SECONDS = 0.002, 0.01
-# Python lets a busy thread keep the GIL for 5 ms, which is too long to wait for a sample.
 _SWITCH_SECONDS = 0.0003
 
 
@@ -25,7 +23,6 @@ class Sampler:
         self._hot: set[ThreadLog] = set()
         self._alarm = _thread.allocate_lock()
         self._is_running = self._is_stopped = self._watches_others = False
-        self._switch_intervals: tuple[float, float] | None = None  # The job's, and ours.
 
     def watch_other_threads(self) -> None:
         if threading.active_count() > 1:
@@ -41,19 +38,14 @@ class Sampler:
         if is_one_line:
             return
         # For another thread's loop, a shorter interval would hide how long it keeps this one from the GIL.
-        if thread is self._log.owner and (usual := sys.getswitchinterval()) > _SWITCH_SECONDS:
-            sys.setswitchinterval(_SWITCH_SECONDS)
-            self._switch_intervals = usual, sys.getswitchinterval()
+        if thread is self._log.owner:
+            switch_interval.shorten(self, _SWITCH_SECONDS)
         self._wake()
 
     def loop_ended(self, thread: ThreadLog) -> None:
         self._hot.discard(thread)
         if thread is self._log.owner:
-            intervals, self._switch_intervals = self._switch_intervals, None
-            if intervals and sys.getswitchinterval() == intervals[1]:
-                sys.setswitchinterval(
-                    intervals[0] + 1e-9
-                )  # It is stored in whole microseconds, rounded down.
+            switch_interval.restore(self)
 
     def stop(self) -> None:
         self._is_stopped = True

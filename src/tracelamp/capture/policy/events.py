@@ -71,6 +71,10 @@ class StepCancelled(Event):
     """What a trainer began as a step was none, as when its loader turns out to be exhausted."""
 
 
+class MemoryGrew(Event):
+    """Over each of the last few steps, none of which was recorded."""
+
+
 class GraphCaptured(Event):
     """The job has captured its model's work in a graph, and has yet to replay any. That was set-up."""
 

@@ -19,6 +19,7 @@ TRANSITIONS: dict[type[events.Event], Callable[[Policy, Any], None]] = {
     events.SourceChanged: steps.source_changed,
     events.Step: steps.step,
     events.StepCancelled: steps.step_cancelled,
+    events.MemoryGrew: steps.memory_grew,
     events.GraphCaptured: steps.graph_captured,
     events.ReplaysBegan: steps.replays_began,
     events.ModelReturned: steps.model_returned,

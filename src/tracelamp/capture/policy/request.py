@@ -44,6 +44,7 @@ class Request:
     keep: int = DEFAULT_KEEP
     keep_mb: float = DEFAULT_KEEP_MB
     xla_port: int | None = None
+    sample: bool = True
 
     @classmethod
     def checked(
@@ -66,9 +67,11 @@ class Request:
         keep: int | None = None,
         keep_mb: float | None = None,
         xla_port: int | None = None,
+        sample: bool = True,
     ) -> "Request":
         """With `whole_block`, what is not given means everything; otherwise a few steady steps."""
-        for name, flag in (("by_stage", by_stage), ("memory", memory), ("standby", standby)):
+        flags = {"by_stage": by_stage, "memory": memory, "standby": standby, "sample": sample}
+        for name, flag in flags.items():
             if not isinstance(flag, bool):
                 raise UsageError(f"{name} must be True or False, not {flag!r}")
         if xla_port is not None and _count("xla_port", xla_port, 1) >= 2**16:
@@ -112,6 +115,7 @@ class Request:
             keep=DEFAULT_KEEP if keep is None else _count("keep", keep, 1),
             keep_mb=_amount("keep_mb", keep_mb, DEFAULT_KEEP_MB),
             xla_port=xla_port,
+            sample=sample,
         )
 
     @property

@@ -58,6 +58,7 @@ class Steps:
         self.last: OpenStep | None = None
         self.last_ns = 0  # How long that took.
         self.last_exceeded_ns: int | None = None  # The usual time, if the last step was slow.
+        self.memory_grows = False
         self._recent: dict[str | None, list[int]] = {}
         self._usual_ns: dict[str | None, int] = {}
 

@@ -54,7 +54,22 @@ class AfterSlowStep(Rule):
         return True
 
 
-RULES: tuple[type[Rule], ...] = (Every, AfterSlowStep)
+class AfterGrowth(Rule):
+    """A leak may begin long after the first window. Only a window can name its line."""
+
+    trigger = Trigger.GROWTH
+    _has_fired = False
+
+    def is_enabled(self) -> bool:
+        return self._request.memory and not (self._request.standby or self._request.is_whole_block)
+
+    def fires(self, steps: Steps, now_ns: int, in_a_window: bool) -> bool:
+        is_due = steps.memory_grows and not (self._has_fired or in_a_window)
+        self._has_fired |= is_due
+        return is_due
+
+
+RULES: tuple[type[Rule], ...] = (Every, AfterGrowth, AfterSlowStep)
 
 _PRECEDENCE = {trigger: number for number, trigger in enumerate(Trigger)}
 

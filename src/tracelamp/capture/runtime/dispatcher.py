@@ -49,6 +49,7 @@ class Dispatcher:
             self.watchdog,
             on_safe_point=self.safe_point,
             on_thread_exit=self._thread_exits,
+            on_growth=partial(self.send, events.MemoryGrew()),
         )
 
     @property

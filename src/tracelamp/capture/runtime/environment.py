@@ -24,6 +24,9 @@ class Environment(Protocol):
     def collector_is_full(self) -> bool:
         """Whether one of the open window's has overflowed. Called from any thread."""
 
+    def device_memory(self) -> tuple[int, int] | None:
+        """The bytes allocated and reserved on the accelerator in use. It does not wait for the device."""
+
     def is_helper_process(self) -> bool: ...
 
     def helper_threads(self) -> Collection[str]:

@@ -35,6 +35,7 @@ class Executor:
         *,
         on_safe_point: Callable[[], None],
         on_thread_exit: Callable[[], None],
+        on_growth: Callable[[], None],
     ) -> None:
         self.window: Window | None = None
         self._closed: Window | None = None  # Until it is saved or discarded.
@@ -43,6 +44,7 @@ class Executor:
         self._policy, self._store, self._environment = policy, store, environment
         self._guard, self._watchdog = guard, watchdog
         self._on_safe_point, self._on_thread_exit = on_safe_point, on_thread_exit
+        self._on_growth = on_growth
         # Each returns the order's answer, if it has one.
         self.actions: dict[type[orders.Order], Callable[[Any], Event | None]] = {
             orders.Open: self._open,
@@ -53,7 +55,7 @@ class Executor:
             orders.Abandon: self._abandon,
             orders.NoteOnWindow: self._note_on_window,
             orders.Enter: self._enter,
-            orders.LogStep: store.log.add,
+            orders.LogStep: self._log_step,
             orders.LogSlowStep: self._log_slow_step,
             orders.ForgetSteps: self._forget_steps,
             orders.ListWindows: lambda order: store.list_windows(order.entries),
@@ -170,12 +172,18 @@ class Executor:
             self._sampler = SlowStepSampler(policy, self._store, self._environment.working_folder)
         self._environment.entered(state, order.source)
 
+    def _log_step(self, order: orders.LogStep) -> None:
+        self._store.log.add(order)
+        if self._store.memory_log.add(order, self._environment.device_memory):
+            self._on_growth()
+
     def _log_slow_step(self, order: orders.LogSlowStep) -> None:
         if self._sampler is not None:
             self._sampler.store(order)
 
     def _forget_steps(self, order: orders.ForgetSteps) -> None:
         self._store.log.restart()
+        self._store.memory_log.restart()
         self._store.is_stale = True
 
     def _flush(self, order: orders.Flush) -> Event:
@@ -190,7 +198,7 @@ class Executor:
         if store.is_written or self._policy.steps.finished:
             self.save_manifest()
             store.log.finish()
-            store.flush_log()
+            store.flush_log(is_last=True)
 
     def _await_safe_point(self, order: orders.AwaitSafePoint) -> None:
         if self.window is not None:

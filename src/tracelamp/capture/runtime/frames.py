@@ -3,8 +3,8 @@
 import os
 import sys
 from pathlib import Path
-from types import FrameType
-from typing import NamedTuple
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from tracelamp.capture.runtime.source import source_line
 from tracelamp.common import roles
@@ -22,7 +22,10 @@ class Code(NamedTuple):
 
     @classmethod
     def of(cls, frame: FrameType) -> "Code":
-        code, scope = frame.f_code, frame.f_globals
+        return cls.in_scope(frame.f_code, frame.f_globals)
+
+    @classmethod
+    def in_scope(cls, code: CodeType, scope: dict[str, Any]) -> "Code":
         # Inductor's output defines that name, and may be in a cache folder of any name.
         return cls(code.co_filename, code.co_name, str(scope.get("__name__")), "async_compile" in scope)
 

@@ -30,3 +30,13 @@ def this_processor() -> tuple[str, list[str]]:
 def page_faults() -> int:
     """How often this process has touched memory that was new to it."""
     return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def private_bytes() -> int:
+    """This process's resident memory, less mapped files, which the system can take back. -1 where not known."""
+    try:
+        with Path("/proc/self/statm").open("rb", buffering=0) as file:
+            _, resident, shared, *_ = file.read(200).split()
+    except (OSError, ValueError):
+        return -1
+    return (int(resident) - int(shared)) * resource.getpagesize()

@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, cast
 
 _FACTS = attrgetter("f_code", "f_lineno", "f_lasti", "f_globals")
+_PLACE = attrgetter("f_code", "f_lineno", "f_globals")
 
 
 class _Copy(NamedTuple):
@@ -31,6 +32,11 @@ def copy_of(ident: int, with_locals: CodeType | None = None) -> FrameType | None
     for code, *rest in reversed(facts):
         frame = _Copy(code, *rest, scopes.pop() if code is with_locals and scopes else {}, frame)  # type: ignore[call-arg]
     return cast("FrameType | None", frame)
+
+
+def places_of(ident: int) -> list[tuple[CodeType, int | None, dict[str, Any]]]:
+    """The code, line and globals of each of that thread's frames, innermost first."""
+    return _at_once(map(_PLACE, _walk(ident)))[0]
 
 
 def frames_of(idents: Sequence[int]) -> list[FrameType | None]:

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from tracelamp._version import __version__
 from tracelamp.capture.policy.request import Request
+from tracelamp.capture.runtime.call_tree import CallTree
+from tracelamp.capture.runtime.memory_log import MemoryLog
 from tracelamp.capture.runtime.processor import this_processor
 from tracelamp.capture.runtime.steplog import StepLog
 from tracelamp.common import runfolder
@@ -21,6 +23,7 @@ from tracelamp.common.ranks import Rank
 from tracelamp.common.runfolder import Compilations, Manifest, WindowEntry, add_note
 
 _MOST_FUNCTIONS = 200
+_SAMPLES_EVERY_SECONDS = 2.0
 
 
 def describe(error: BaseException) -> str:
@@ -38,6 +41,8 @@ class Store:
         with suppress(KeyError, ValueError):
             self.manifest.launcher = json.loads(os.environ[runfolder.REQUEST_VARIABLE])["launcher"]
         self.log = StepLog(self.manifest.stages)
+        self.memory_log, self.samples = MemoryLog(), CallTree()
+        self._samples_due = 0.0
         self.is_stale = request.standby  # The manifest has changed in a way that is worth writing.
         self._folder: Path | None = None
         self._windows_made = 0
@@ -83,10 +88,16 @@ class Store:
                     file=sys.stderr,
                 )
 
-    def flush_log(self) -> None:
-        if self._folder is not None and self.log.has_unwritten:
-            with suppress(OSError):  # The manifest says so, or fails too and prints it.
+    def flush_log(self, *, is_last: bool = False) -> None:
+        if self._folder is None:
+            return
+        with suppress(OSError):  # The manifest says so, or fails too and prints it.
+            if self.log.has_unwritten:
                 self.log.flush(self._folder / runfolder.STEP_LOG)
+            self.memory_log.flush(self._folder / runfolder.MEMORY_LOG)
+            if is_last or time.monotonic() > self._samples_due:
+                self._samples_due = time.monotonic() + _SAMPLES_EVERY_SECONDS
+                self.samples.flush(self._folder / runfolder.SAMPLES)
 
     @property
     def folder(self) -> Path | None:

@@ -177,7 +177,7 @@ def _to_columns(events: list[Event], event_types: list[_EventType], event_type: 
 
 
 def _memory(events: list[Event]) -> dict[str, Array]:
-    fields = ("size", "address", "total", "device_type", "device_id")
+    fields = ("size", "address", "total", "reserved", "device_type", "device_id")
     columns = {name: _integers([getattr(event.args, name) for event in events]) for name in fields}
     return {"start": times.from_texts([event.ts for event in events]), **columns}
 

@@ -30,6 +30,7 @@ class _FormatArgs(msgspec.Struct, gc=False, frozen=True):
     size: int = field(default=0, name="Bytes")
     address: int = field(default=-1, name="Addr")
     total: int = field(default=-1, name="Total Allocated")
+    reserved: int = field(default=-1, name="Total Reserved")
     device_type: int = field(default=0, name="Device Type")
     device_id: int = field(default=0, name="Device Id")
     # XLA's.

@@ -125,6 +125,8 @@ def _add_memory(
         address=events["address"][rows],
         device=builder.names.numbers(names)[device],
         total=events["total"][rows],
+        reserved=events["reserved"][rows],
+        stack=np.full(len(device), NONE),
     )
 
 

@@ -149,6 +149,10 @@ def _summary(view: View, summary: Report) -> dict[str, Any]:
             {**asdict(rate), "direction": device.DIRECTIONS[rate.direction]} for rate in summary.copies
         ],
         "memory": [asdict(use) for use in summary.memory],
+        "run": summary.run_time and asdict(summary.run_time),
+        "outOfMemory": summary.failed
+        and summary.failed.out_of_memory
+        and asdict(summary.failed.out_of_memory),
         "ranks": [wording.rank_row(rank) for rank in by_lateness[:_MOST_ROWS]]
         if len(summary.ranks) > 1
         else [],

@@ -13,9 +13,11 @@ from typing import Any, ClassVar
 from tracelamp.capture.frameworks.torch import kineto
 from tracelamp.capture.frameworks.torch.devices import DEVICES, DeviceWait, device_in_use, used_indices
 from tracelamp.capture.frameworks.torch.processes import process_group_rank
+from tracelamp.capture.frameworks.torch.tensors import census
 from tracelamp.capture.policy.request import Request
 from tracelamp.capture.runtime.backend import WindowContext, clock_marks
 from tracelamp.capture.runtime.heap import HeapGrowth
+from tracelamp.capture.runtime.store import describe
 from tracelamp.common import runfolder
 from tracelamp.common.ranks import launcher_rank
 
@@ -81,6 +83,7 @@ class TorchBackend:
         self._profiler: Any = None
         self._heap = HeapGrowth()
         self._clock_marks: list[int] = []
+        self._tensors: list[tuple[str, int, int, str]] | None = None
 
     def start(self, context: WindowContext) -> bool:
         torch, self._context = self._torch, context
@@ -152,6 +155,8 @@ class TorchBackend:
             self._profiler.use_device = None  # Its own sync has no limit, and may create a GPU context.
             with kineto.settings(self._torch):
                 self._profiler.__exit__(None, None, None)
+        if self._request.memory:
+            self._list_tensors()
 
     def abandon(self) -> None:
         autograd = self._torch.autograd
@@ -181,6 +186,7 @@ class TorchBackend:
             # Stopping synchronises this device, so a trace with no call to it shows that tracing failed.
             "device": self._device if is_expected else None,
             "clock_marks_ns": self._clock_marks,
+            "tensors": self._tensors,
         }
 
     def leave_in_forked_child(self) -> None:
@@ -199,6 +205,13 @@ class TorchBackend:
     def is_full(self) -> bool:
         """From any thread. Kineto's flag may be left from an earlier session, unless this one traces the device."""
         return self._has_overflowed or bool(self._traced_device and kineto.has_overflowed(self._torch))
+
+    def _list_tensors(self) -> None:
+        """The profiler knows nothing of what was allocated before it started, such as the weights."""
+        try:
+            self._tensors = [(*at, *known) for at, known in census(self._torch, with_graphs=False).items()]
+        except Exception as error:
+            self._context.note("hook-unavailable", f"memory by kind: {describe(error)}")
 
     def _choose_device(self) -> None:
         torch = self._torch

@@ -28,6 +28,17 @@ def stream_is_capturing(torch: Any) -> bool:
     return bool(name and ask and _has_context(torch, name, getattr(torch, name).current_device()) and ask())
 
 
+def allocator_totals(torch: Any) -> tuple[int, int] | None:
+    """The bytes allocated and reserved on the current device. These are counts on the host, so nothing waits."""
+    name = device_in_use(torch)
+    stats = getattr(torch, name).memory_stats_as_nested_dict() if name else None
+    return (
+        (stats["allocated_bytes"]["all"]["current"], stats["reserved_bytes"]["all"]["current"])
+        if stats
+        else None
+    )
+
+
 def used_indices(torch: Any, name: str) -> list[int]:
     """A call on any other device would create a context there, which takes hundreds of megabytes."""
     module = getattr(torch, name)

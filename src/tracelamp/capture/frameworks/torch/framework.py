@@ -2,7 +2,10 @@
 
 import os
 import sys
+import weakref
+from collections.abc import Callable
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from tracelamp.capture.frameworks.base import Framework, GpuClaim, Host
@@ -14,9 +17,15 @@ from tracelamp.capture.frameworks.torch.backend import (
     in_backward,
     would_wake_a_gpu,
 )
-from tracelamp.capture.frameworks.torch.devices import DEVICES, DeviceWait, stream_is_capturing
+from tracelamp.capture.frameworks.torch.devices import (
+    DEVICES,
+    DeviceWait,
+    allocator_totals,
+    stream_is_capturing,
+)
 from tracelamp.capture.frameworks.torch.dynamo import exempt_our_callbacks
 from tracelamp.capture.frameworks.torch.graphs import GraphHook
+from tracelamp.capture.frameworks.torch.held import held_memory
 from tracelamp.capture.frameworks.torch.loaders import LoaderHook
 from tracelamp.capture.frameworks.torch.module_names import ModuleNames
 from tracelamp.capture.frameworks.torch.modules import ModuleCallHook
@@ -31,7 +40,7 @@ from tracelamp.capture.policy.request import Request
 from tracelamp.capture.policy.steps import Source
 from tracelamp.capture.runtime.patches import Patches
 from tracelamp.common.lifecycle import State
-from tracelamp.common.runfolder import Compilations
+from tracelamp.common.runfolder import Compilations, HeldMemory
 
 _COMPILED_LINES = "lines of compiled kernels"
 
@@ -53,6 +62,8 @@ class Torch(Framework):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
+        self._model: Callable[[], Any] = lambda: None
+        self._allocator_answers = True
         self._surroundings = Surroundings(
             DeviceWait(lambda: self.dispatcher.watchdog.is_terminating), self._is_capturing_a_graph
         )
@@ -93,6 +104,25 @@ class Torch(Framework):
 
     def can_start(self) -> bool:
         return self._torch is None or not (in_backward(self._torch) or self._is_capturing_a_graph())
+
+    def device_memory(self) -> tuple[int, int] | None:
+        try:
+            return allocator_totals(self._torch) if self._torch and self._allocator_answers else None
+        except Exception:  # An allocator that the job has plugged in keeps no counts.
+            self._allocator_answers = False
+            return None
+
+    def held_memory(self, frames: list[FrameType], message: str) -> HeldMemory | None:
+        is_hosts = "CPUAllocator" in message or message.startswith(("MemoryError", "_ArrayMemoryError"))
+        if self._torch is None:
+            return None
+        return held_memory(
+            self._torch, frames, self.host.working_folder, self.device_memory(), on_the_host=is_hosts
+        )
+
+    def model_is_training(self) -> bool | None:
+        model = self._model()
+        return None if model is None else vars(model).get("training")
 
     def source_changed(self, source: Source) -> None:
         if self._module_hook is not None and source > Source.WEIGHTS:
@@ -138,7 +168,7 @@ class Torch(Framework):
         self.optimizers = self.hook(
             "steps from optimizers",
             lambda: OptimizerHook(
-                partial(self.step_boundary, Source.OPTIMIZER),
+                self._updated,
                 lambda optimizer: bool(self._graphs and self._graphs.keeps_update(optimizer)),
             ),
         )
@@ -169,6 +199,10 @@ class Torch(Framework):
         self.hook("noticing tensors being swapped", self._watch_for_swaps)
         self.hook("noticing a GPU come into use", self._watch_for_devices)
 
+    def _updated(self) -> None:
+        self.dispatcher.store.samples.model_trains = self.model_is_training() is True
+        self.step_boundary(Source.OPTIMIZER)
+
     def _update_replayed(self, optimizer: Any) -> None:
         if self.optimizers is not None:
             self.optimizers.report(optimizer)
@@ -194,7 +228,8 @@ class Torch(Framework):
         counted = self.dispatcher.store.compilations_of(function, step)
         return counted, step > counted.first_step
 
-    def _model_found(self) -> None:
+    def _model_found(self, model: Any) -> None:
+        self._model = weakref.ref(model)
         if not self._model_was_called:
             self._model_was_called = True
             self.host.first_model_call()

@@ -54,7 +54,7 @@ class ModuleCallHook:
     def __init__(
         self,
         torch: Any,
-        on_first_call: Callable[[], None],
+        on_first_call: Callable[[Any], None],
         on_step: Callable[[Source], None],
         on_worker_return: Callable[[], None],
         on_fault: Callable[[Exception], None],
@@ -180,7 +180,7 @@ class ModuleCallHook:
         plain = (name for name, at in named if type(at) is self._torch.nn.Parameter and at.requires_grad)
         self._weight_name, self._weight_version, self._marker_calls = next(plain, None), None, 0
         self._place()
-        self._on_first_call()
+        self._on_first_call(module)
         return True
 
     def _marker_called(self, module: Any) -> None:

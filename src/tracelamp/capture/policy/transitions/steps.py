@@ -170,6 +170,11 @@ def end_last_call(policy: Policy, usage: Usage | None) -> None:
         _end_step(policy, policy.steps.open, usage)
 
 
+def memory_grew(policy: Policy, event: events.MemoryGrew) -> None:
+    """The steps that the job asked for go first."""
+    policy.steps.memory_grows = policy.initial.is_over(policy.steps.stages, policy.now_ns)
+
+
 def step_cancelled(policy: Policy, event: events.StepCancelled) -> None:
     if policy.steps.source is Source.FRAMEWORK:
         policy.steps.open = None

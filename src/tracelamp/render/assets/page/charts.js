@@ -3,12 +3,13 @@ const PART_COLOURS = {
   idle_launching: "#f0a020", idle_python: "#4d8fe0", idle_compiling: "#a9844f", idle_unknown: "#9aa4b0", paused: "#c9ced6",
   idle_queued: "#b5c94d", unrecorded: "#6b7685",
   data: "#e5484d", forward: "#2f9e6e", backward: "#9467d6", optimizer: "#f0a020", other: "#9aa4b0",
+  startup: "#6b7685", compiling: "#a9844f", evaluation: "#4d8fe0", checkpoint: "#d6619f", profiler: "#c9ced6",
 };
 const [CHART_TOP, CHART_BOTTOM, CHART_LEFT] = [8, 112, 58];
 const present = (parts) => Object.entries(parts).filter(([, time]) => time > 0);
 
 const partsBar = (parts, style) => h("div", { class: "stack", style }, present(parts).map(([part, time]) =>
-  h("div", { style: `flex:${time} 0 0;background:${PART_COLOURS[part]}`, title: `${data.partNames[part]}: ${duration(time)}` })));
+  h("div", { style: `flex:${time} 0 0;background:${PART_COLOURS[part]}`, title: `${data.partNames[part] ?? part}: ${duration(time)}` })));
 
 // The marks are placed in a box of 1000 by 100, whose y runs up.
 function chart(label, most, show, ends, marks) {
@@ -88,24 +89,54 @@ function stepsSection() {
   return build(made, { "aria-label": "Steps" }, []);
 }
 
+function runSection() {
+  const { run } = data;
+  if (!run) return null;
+  const share = shareColumn("share", (row) => row.time_ns / run.duration_ns);
+  const time = { title: "time", value: (row) => row.time_ns, show: duration };
+  const causes = [run.startup, ...run.slow_steps].filter(Boolean);
+  const made = section("run", `The whole run: ${duration(run.duration_ns)}`, [], partsBar(run.phases),
+    legend(present(run.phases).map(([phase, ns]) =>
+      [PART_COLOURS[phase], `${phase} `, h("span", { class: "dim" }, `${duration(ns)}, ${percent(ns / run.duration_ns)}`)])),
+    h("div", { class: "pair" },
+      causes.length > 0 && sortableTable(filled([time, share,
+        { title: "times", value: (row) => row.count, show: whole },
+        { title: "steps apart", value: (row) => row.every, show: whole },
+        { title: "phase", kind: "text", value: (row) => row.phase },
+        { title: "mostly at", kind: "wide", value: (row) => row.line, show: (line, row) => lineLink(line, line, { title: row.source }) },
+      ], causes), causes),
+      run.imports.length > 0 && sortableTable([time, share, { title: "import", kind: "wide", value: (row) => row.package }], run.imports)));
+  return build(made, { "aria-label": "Run" }, []);
+}
+
+const heldTable = (title, rows, total, lineOf = () => null) => rows.some((row) => row.bytes) && sortableTable([
+  { title: "bytes", value: (row) => row.bytes, show: bytes },
+  shareColumn("share", (row) => row.bytes / (total || 1)),
+  { title, kind: "wide", value: (row) => row.owner, show: (owner, row) => lineLink(lineOf(owner, row), owner, { title: owner }) },
+], rows.filter((row) => row.bytes));
+const ownLine = (owner) => (owner.startsWith("[") ? null : owner);
+
+function outOfMemoryTables() {
+  const lack = data.outOfMemory;
+  return lack?.held_bytes > 0 && [h("h3", {}, `${lack.device}: ${bytes(lack.held_bytes)} of tensors as it ran out`),
+    h("div", { class: "pair" }, heldTable("kind", lack.by_kind, lack.held_bytes),
+      heldTable("variable", lack.holders.map((row) => ({ ...row, owner: row.name })), lack.held_bytes, (_, row) => row.line))];
+}
+
 function memorySection() {
-  if (!data.memory.length) return null;
-  return section("memory", "Memory", [], data.memory.map((use) => {
+  if (!data.memory.length && !data.outOfMemory?.held_bytes) return null;
+  return section("memory", "Memory", [], outOfMemoryTables(), data.memory.map((use) => {
     const [first, length] = [use.curve[0][0], use.curve.at(-1)[0] - use.curve[0][0] || 1];
     const most = use.peak_bytes || 1;
     const x = (time) => (1000 * (time - first)) / length;
     const outline = use.curve.map(([time, level]) => `H${x(time)}V${(100 * level) / most}`).join("");
     const marks = [svg("path", { d: `M0 0${outline}V0Z`, fill: "#4d8fe0", "fill-opacity": 0.6 }),
       svg("rect", { x: Math.min(x(use.peak_ns), 998), width: 2, y: 0, height: 100, fill: "#e5484d" }, svg("title", {}, "peak"))];
-    const alive = (key, rows) => sortableTable([
-      { title: "bytes", value: (row) => row.bytes, show: bytes },
-      shareColumn("share", (row) => row.bytes / most),
-      { title: `alive at the peak, by ${key}`, kind: "wide", value: (row) => row.owner,
-        show: (owner) => lineLink(key === "line" ? (owner.startsWith("[") ? null : owner) : lineOfModule(owner), owner, { title: owner }) },
-    ], rows);
+    const alive = (key, lineOf) => heldTable(`alive at the peak, by ${key}`, use[`by_${key}`], most, lineOf);
+    const reserved = use.reserved_bytes ? `, ${bytes(use.reserved_bytes)} reserved` : "";
     const growth = !use.growth_bytes ? "" : `, ${use.growth_bytes < 0 ? "" : "+"}${bytes(use.growth_bytes)} a step`;
-    return h("div", {}, h("h3", {}, `${use.device}: peak ${bytes(use.peak_bytes)}${growth}`),
+    return h("div", {}, h("h3", {}, `${use.device}: peak ${bytes(use.peak_bytes)}${growth}${reserved}`),
       chart(`Memory on ${use.device}`, most, bytes, [duration(first), duration(first + length)], marks),
-      h("div", { class: "pair" }, alive("line", use.by_line), use.by_module.some((row) => !row.owner.startsWith("[")) && alive("module", use.by_module)));
+      h("div", { class: "pair" }, alive("line", ownLine), use.by_module.some((row) => !row.owner.startsWith("[")) && alive("module", lineOfModule), alive("kind")));
   }));
 }

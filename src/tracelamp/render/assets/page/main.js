@@ -6,7 +6,7 @@ function switchTheme() {
 }
 
 const sections = [
-  verdictSection(), findingsSection(["error", "warning"], "findings", "Findings"), ranksSection(), stepsSection(), gapsSection(), stagesSection(),
+  verdictSection(), findingsSection(["error", "warning"], "findings", "Findings"), runSection(), ranksSection(), stepsSection(), gapsSection(), stagesSection(),
   categoriesSection(), ratesSection(), transfersSection(),
   flameSection(), tablesSection(), timelineSection(), memorySection(), findingsSection(["info"], "notes", "Notes"),
 ].filter(Boolean);

@@ -2,8 +2,8 @@ function verdictSection() {
   const { healthy, verdict, advice } = data.diagnosis;
   const card = (item) => h("div", { class: "advice" },
     item.ceiling_ns
-      ? h("div", { class: "gain" }, h("b", {}, `${Math.round(100 * item.ceiling_share)}%`), `of ${data.breakdown.steps ? "a step" : "the trace"}: up to ${duration(item.ceiling_ns)}`)
-      : h("div", { class: "gain" }, h("b", {}, "Leak")),
+      ? h("div", { class: "gain" }, h("b", {}, `${Math.round(100 * item.ceiling_share)}%`), `of ${item.scope === "run" ? "the run" : data.breakdown.steps ? "a step" : "the trace"}: up to ${duration(item.ceiling_ns)}`)
+      : h("div", { class: "gain" }, h("b", {}, item.code === "out-of-memory" ? "Failed" : "Leak")),
     h("div", {},
       h("p", {}, h("b", {}, item.code), " ", item.message),
       item.line && h("p", { class: "mono" }, lineLink(item.line), " ", item.source),

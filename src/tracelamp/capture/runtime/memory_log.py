@@ -1,0 +1,61 @@
+"""The memory in use as each step ends, read as often as is cheap."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter_ns
+
+from tracelamp.capture.policy.orders import LogStep
+from tracelamp.capture.runtime.processor import private_bytes
+from tracelamp.common.runfolder import MEMORY_RECORD
+
+# After each this many readings they are twice as many steps apart. A week of 10 ms steps takes about 2 MB.
+READINGS_A_LEVEL = 4096
+_FIRST_ALLOWANCE_NS = 10_000_000
+_TIMES_ITS_COST = 500
+_RISES_COMPARED = 5
+_LEAST_RISE, _LEAST_GROWTH = 64 << 10, 2 << 20
+
+
+class MemoryLog:
+    def __init__(self) -> None:
+        self._flushing = threading.Lock()
+        self.restart()
+
+    def restart(self) -> None:
+        with self._flushing:
+            self._unwritten = bytearray()
+            self._made = self._written = self._next_step = self._next_ns = 0
+            self._level: int | None = None
+            self._rises: deque[int] = deque(maxlen=_RISES_COMPARED)
+
+    def add(self, step: LogStep, on_the_device: Callable[[], tuple[int, int] | None]) -> bool:
+        """Whether memory has been growing."""
+        if step.number < self._next_step or (began_ns := perf_counter_ns()) < self._next_ns:
+            return False
+        host, (allocated, reserved) = private_bytes(), on_the_device() or (-1, -1)
+        self._unwritten += MEMORY_RECORD.pack(step.number, host, allocated, reserved, step.recorded)
+        self._made += 1
+        self._next_step = step.number + (1 << self._made // READINGS_A_LEVEL)
+        unspent_ns = max(self._next_ns, began_ns - _FIRST_ALLOWANCE_NS * _TIMES_ITS_COST)
+        self._next_ns = unspent_ns + (perf_counter_ns() - began_ns) * _TIMES_ITS_COST
+        return self._grows(None if step.recorded else allocated if allocated >= 0 else host)
+
+    def flush(self, path: Path) -> None:
+        with self._flushing:
+            if data := bytes(self._unwritten):
+                with path.open("ab") as file:
+                    file.truncate(self._written)  # After a restart, or half a write.
+                    self._written += file.write(data)
+                del self._unwritten[: len(data)]
+
+    def _grows(self, level: int | None) -> bool:
+        before, self._level, rises = self._level, level, self._rises
+        if before is None or level is None:  # A window takes memory of its own.
+            rises.clear()
+            return False
+        rises.append(level - before)
+        return (
+            sum(rises) >= _LEAST_GROWTH and sum(rise >= _LEAST_RISE for rise in rises) >= _RISES_COMPARED - 1
+        )
