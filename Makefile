@@ -83,6 +83,7 @@ bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/distortion.py
 	$(BIN)/python benchmarks/standby.py
+	$(BIN)/python benchmarks/sampler.py
 	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/whatif.py
 	$(BIN)/python benchmarks/critical_path.py

@@ -40,9 +40,8 @@ def growth(history: History, *, ran_out: bool = False) -> Growth | None:
         if (start := _start(rise, readings)) is not None:
             total, steps = int(rise[start:].sum()), int((ended - began)[start:].sum())
             if total >= max(least_bytes, share * log[column][-1]):
-                return Growth(
-                    history.rank, memory, int(began[start]) + 1, int(ended[-1]), total // max(steps, 1), total
-                )
+                first, last, each = int(began[start]) + 1, int(ended[-1]), total // max(steps, 1)
+                return Growth(history.rank, memory, first, last, each, each * (last - first + 1))
     return None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracelamp.attribution.wall import RUN_PHASES, Wall
+from tracelamp.common.roles import in_lightning
 from tracelamp.common.runfolder import BLOCK
 from tracelamp.model.arrays import NONE
 from tracelamp.model.samples import Sum
@@ -115,7 +116,7 @@ def _is_idle(wall: Wall, node: int) -> bool:
 def _described(wall: Wall, phase: str, entry: int, time: list[int], total_ns: int) -> Cause:
     samples, frames = wall.samples, wall.samples.frames
     around = samples.path_to(entry)
-    has_trainer = any(frames[at].role == "trainer" for at in around)
+    has_trainer = any(frames[at].role == "trainer" or in_lightning(frames[at].path) for at in around)
     inside = list(_heaviest_path(wall, entry, time, users_only=phase == "checkpoint" and not has_trainer))
     # The line that calls a function is on the stack throughout, where that function's own lines come and go.
     while (

@@ -14,9 +14,8 @@ CUDA = (
 
 
 def run_out(*arguments):
-    raise torch.OutOfMemoryError(
-        CUDA.format("18.50 GiB" if FAULT == "fragmentation" else "1.00 MiB")
-    )  # raise
+    unused = "18.50 GiB" if FAULT == "fragmentation" else "1.00 MiB"
+    raise torch.OutOfMemoryError(CUDA.format(unused))  # raise
 
 
 model = torch.nn.Sequential(
