@@ -13,7 +13,7 @@ from common import TRACELAMP, Targets, peer_python
 
 import tracelamp
 
-ROUNDS, TURN_SECONDS = 300, 0.2
+ROUNDS, TURN_SECONDS = 150, 0.6
 MIXED = """
 import json, time, torch
 torch.set_num_threads(1)
@@ -48,7 +48,6 @@ def cost(scratch, targets):
                 tracelamp.profile(tempfile.mkdtemp(dir=scratch), standby=True, sample=sample),
                 torch.no_grad(),
             ):
-                time.sleep(0.06)  # The sampler's first turns read the source, which a real run does once.
                 seconds[sample] = step_seconds(model, x)
         ratios.append(seconds[True] / seconds[False])
     quartiles = statistics.quantiles(ratios)

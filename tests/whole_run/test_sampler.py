@@ -27,7 +27,7 @@ def test_python_between_operators_keeps_its_own_time(tmp_path, python):
         data, spent = bytes(range(256)) * 1000, {"python": 0, "native": 0, "gil": 0}
         with tracelamp.profile("out", standby=True):
             began = time.perf_counter()
-            while (now := time.perf_counter()) < began + 3:
+            while (now := time.perf_counter()) < began + 4.5:
                 while time.perf_counter() < now + 0.002: pass  # python
                 spent["python"] += (then := time.perf_counter()) - now
                 zlib.compress(data)  # native

@@ -10,7 +10,7 @@ from tracelamp.common.runfolder import BLOCK
 from tracelamp.model.arrays import NONE
 from tracelamp.model.samples import Sum
 
-_LEAST_VISIT_NS = 40_000_000  # Two samples. A line of a short step gets one at a time, however often it runs.
+_LEAST_VISIT_NS = 60_000_000  # Two samples. A line of a short step gets one at a time, however often it runs.
 _LEAST_SAMPLES = 1.5
 _SLOWER = 2
 _NEXT_TO_ALL = 0.9
