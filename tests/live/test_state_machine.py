@@ -99,6 +99,9 @@ class Machine:
     def can_start(self):
         return True
 
+    def device_memory(self):
+        return None
+
     def is_helper_process(self):
         return False
 

@@ -166,7 +166,7 @@ def test_a_real_snapshot(traces, tmp_path, browser):
     assert use["by_line"][0]["owner"].endswith("/cs336_basics/model.py:39")
     assert not any("torch" in line or "einops" in line for line in times(tracelamp.load(copy), "line"))
     assert "peak" in cli("report", copy).stdout and cli_json("check", copy)["passed"]
-    assert "--metric memory" in cli("top", copy, "--metric", "host", status=2).stderr
+    assert "--metric memory" in cli("top", copy, "--metric", "host", status=1).stderr
     page = browser.open((tmp_path / "page.html").as_uri())
     assert "model.py:39" in page.locator("#memory").inner_text() and not page.problems
 

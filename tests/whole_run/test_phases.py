@@ -61,7 +61,7 @@ def test_wall_time_is_the_runs_length_in_every_output(plain, tmp_path):
     rows = cli_json("top", plain.out, "--metric", "wall", "--where", "phase=evaluation")["rows"]
     assert rows[0]["line"] == plain.line("score")
     assert "import torch" in times(run, "range", "wall")
-    assert "whole run" in cli("top", plain.out, "--metric", "wall", "--step", 4, status=2).stderr
+    assert "whole run" in cli("top", plain.out, "--metric", "wall", "--step", 4, status=1).stderr
     assert (
         "no spans"
         in cli("export", plain.out, "--metric", "wall", "-o", tmp_path / "a.pftrace", status=2).stderr

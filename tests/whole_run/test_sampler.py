@@ -104,7 +104,7 @@ def test_no_sample_turns_it_off(tmp_path):
     script = Script(tmp_path, "import sys, time\ntime.sleep(0.1)\nprint(sys.getswitchinterval())")
     assert script.record("--no-sample").report()["whole_run"] is None
     assert script.done.stdout == "0.005\n" and not list(script.out.glob("*/samples.jsonl"))
-    assert "--no-sample" in cli("top", script.out, "--metric", "wall", status=2).stderr
+    assert "--no-sample" in cli("top", script.out, "--metric", "wall", status=1).stderr
 
 
 def frame(name, role="user"):

@@ -148,7 +148,8 @@ def package_role(inside: str, function: str) -> Role:
         return "compile"
     if (inside, name) in _RECOMPUTING:
         return "recompute"
-    if _TRAINER_FILES.fullmatch(inside) or (in_lightning(inside), name) in _LIGHTNING_WORK:
+    is_trainers = _TRAINER_FILES.fullmatch(inside) and name != "train"  # That says no more than its caller.
+    if is_trainers or (in_lightning(inside), name) in _LIGHTNING_WORK:
         return "trainer"
     if any(folder in inside for folder in _SAMPLE_MODELS):
         return "model"

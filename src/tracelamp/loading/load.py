@@ -46,7 +46,8 @@ def load(
     findings += [finding for process in processes for finding in process.findings()]
     every = reading.foreign + [window for process in processes for window in own[process.folder]]
     windows, companions = ranks.without_companions(every)
-    if not windows and not any(len(process.log) or process.samples for process in processes):
+    has_samples = any(process.samples for process in processes) and not found.unreadable
+    if not (windows or has_samples or any(len(process.log) for process in processes)):
         raise _nothing_read(paths, found, reading.skipped, findings)
     foreign, other_jobs = jobs.one_job(
         [window for window in windows if not window.process.is_ours],
