@@ -12,7 +12,7 @@ from tracelamp.readers import dialects
 LATER_PACKAGES = ("model", "attribution", "measures", "loading", "analysis", "render")
 SPELLING = re.compile(
     r"\b(cuda|cu[A-Z]|hip[A-Z]|[nrxh]ccl|gloo|aten::|at::|c10|autograd::|Memcpy|Memset|[DH]to[DH]|Pjit|ProfilerStep)"
-    r"|gemm|cutlass|cudnn|triton|nn\.Module|Optimizer\.|DataLoader|step\\?\[|execute_|async_llm|-TP-|-start|-done"
+    r"|gemm|cutlass|cudnn|triton|nn\.Module|Optimizer\.|DataLoader|step\\?\[|execute_|async_llm|-TP-|-start\b|-done"
     r"|user_annotation|cpu_op|python_function|\b[AHV]100|\bMI\d"
 )
 

@@ -9,10 +9,12 @@ import random
 import numpy as np
 import pytest
 import torch
+from cuda_stand_in import Cuda
 from support import Script, cli, cli_json, findings, op, step, times, write
 
 import tracelamp
 from tracelamp.analysis.growth import growth
+from tracelamp.capture.runtime import memory_log
 from tracelamp.common.errors import InputError
 from tracelamp.common.runfolder import MEMORY_FIELDS
 from tracelamp.model.history import History
@@ -214,3 +216,22 @@ def test_a_damaged_snapshot_gets_our_own_error_or_none(traces, tmp_path):
         except InputError:
             refused += 1
     assert 30 < refused < 100
+
+
+def test_an_accelerators_memory_is_logged_and_explains_its_failure(tmp_path, monkeypatch):
+    Cuda(monkeypatch, tmp_path).launch("first")
+    counts = {"allocated_bytes": {"all": {"current": 0}}, "reserved_bytes": {"all": {"current": 0}}}
+    monkeypatch.setattr(torch._C, "_cuda_memoryStats", lambda device: counts, raising=False)
+    monkeypatch.setattr(memory_log, "_TIMES_ITS_COST", 0)
+    with pytest.raises(torch.OutOfMemoryError), tracelamp.profile(tmp_path / "run", standby=True) as recorder:
+        for number in range(31):
+            with recorder.step():
+                for count in counts.values():
+                    count["all"]["current"] = 10**9 * (1 + max(number - 14, 0))
+                if number == 30:
+                    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+    run = tracelamp.load(tmp_path / "run")
+    lack = run.report()["failure"]["out_of_memory"]
+    assert (lack["cause"], lack["device"], kinds(lack)["unknown"]) == ("leak", "device 0", 17 * 10**9)
+    assert [lack["growth"][key] for key in ("memory", "first_step", "step_bytes")] == ["device", 15, 10**9]
+    assert run.sql("SELECT reserved_bytes FROM step_log WHERE step = 16").item() == 3 * 10**9
