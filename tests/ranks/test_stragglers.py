@@ -252,3 +252,38 @@ def test_the_heat_map_shows_one_rank_among_a_thousand(tmp_path, browser):
     assert [line.count("█") for line in shown.splitlines() if "·····" in line] == [1, 1]
     page = browser.open((tmp_path / "report.html").as_uri())
     assert "700" in page.locator("#ranks").inner_text() and not page.problems
+
+
+def test_a_stall_is_put_on_the_rank_that_works_and_not_on_the_one_that_waits(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        optimizer = torch.optim.SGD([torch.ones(1)])
+        for step in range(1, 31):
+            optimizer.step()
+            if step % 10 == 0:
+                if dist.get_rank() == 1:
+                    time.sleep(0.6)  # planted
+                dist.barrier()
+        dist.destroy_process_group()
+        """,
+    )
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    cli(
+        "run",
+        "-o",
+        script.out,
+        "--",
+        sys.executable,
+        *torchrun,
+        "--master-port",
+        free_port(),
+        "job.py",
+        cwd=tmp_path,
+    )
+    assert (
+        f"unrecorded-time, on rank 1 at {script.line('planted')}"
+        in tracelamp.load(script.out).report()["verdict"]
+    )

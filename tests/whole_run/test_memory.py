@@ -91,7 +91,11 @@ def test_a_late_leak_that_kills_the_job(job, browser):
 
 def test_with_memory_it_gets_a_window_that_names_the_line(job):
     script = job("memory", "leak", options=["--memory"], status=1)
-    assert script.report["advice"][0]["line"] == script.line("allocate")
+    assert [given["line"] for given in script.report["advice"][:1]] == [script.line("keep")]
+    assert script.report["failure"]["out_of_memory"]["growth_line"] == script.line("allocate")
+    assert {at["code"]: at["count"] for at in cli_json("diff", script.out, script.out)["findings"]}[
+        "run-failed"
+    ] == 2
     assert script.line("allocate") in [
         at["owner"] for at in script.report["failure"]["out_of_memory"]["by_line"]
     ]

@@ -9,6 +9,7 @@ from support import Script, cli, cli_json, folded, times
 import tracelamp
 
 OF_THE_RUN = {"slow-startup", "evaluation-heavy", "checkpoint-stall", "unrecorded-time", "slow-steps"}
+STEP = "torch.optim.SGD([torch.ones(1)]).step()"
 
 
 def advice_of(report):
@@ -119,48 +120,87 @@ def test_diff_sees_the_fix_of_the_rollouts(job, rl):
 
 
 def test_a_short_trial_is_judged_by_its_steady_state(tmp_path):
-    script = Script(
+    script, report = reported(
         tmp_path,
         """
         import time, tracelamp
+
+        def evaluate():
+            time.sleep(1.1)
+
         with tracelamp.profile("out", skip=2, steps=3) as recorder:
             time.sleep(2)  # load
-            for _ in range(8):
+            for step in range(8):
                 with recorder.step():
+                    if step == 0:
+                        evaluate()
                     time.sleep(0.001)
         """,
     )
-    assert script.bare().returncode == 0
-    report = tracelamp.load(script.out).report()
     assert advice_of(report) == {} and report["whole_run"]["is_trial"]
     assert "steady state" in report["verdict"] and script.line("load") in report["verdict"]
 
 
+def reported(folder, source):
+    script = Script(folder, source)
+    assert script.bare().returncode == 0
+    return script, tracelamp.load(script.out).report()
+
+
 def test_steps_that_become_slow_are_not_vouched_for(tmp_path):
-    script = Script(
+    script, report = reported(
         tmp_path,
         """
         import time, tracelamp
         with tracelamp.profile("out", skip=2, steps=3) as recorder:
-            for step in range(30):
+            for step in range(60):
                 with recorder.step():
-                    time.sleep(0.001 if step < 10 else 0.07)
+                    time.sleep(0.01)
+                    time.sleep(step / 1000)  # grows
         """,
     )
-    assert script.bare().returncode == 0
-    report = tracelamp.load(script.out).report()
-    assert not report["healthy"] and re.search(r"not typical .* --skip [12]\d\b", report["verdict"])
+    assert report["verdict"].startswith(
+        f"unrecorded-time, at {script.line('grows')}. The recorded steps are not"
+    )
+    assert re.search(r"--skip [45]\d$", report["advice"][0]["remedy"]) and not report["healthy"]
 
 
-@pytest.mark.parametrize("body", ["pass", "torch.optim.SGD([torch.ones(1)]).step()"])
-def test_a_test_run_leads_with_its_slow_test(tmp_path, body):
+def test_one_branch_that_logs_and_evaluates_has_two_causes(tmp_path):
+    script, report = reported(
+        tmp_path,
+        """
+        import time, torch, tracelamp
+        model, x = torch.nn.Linear(256, 256), torch.ones(1024, 256)
+        optimizer = torch.optim.SGD(model.parameters())
+        with tracelamp.profile("out", skip=2, steps=3):
+            for step in range(1, 31):
+                model(x[:1]).sum().backward()
+                optimizer.step()
+                if step % 10 == 0:
+                    time.sleep(0.3)  # upload
+                    time.sleep(0.3)  # plot
+                    until = time.monotonic() + 0.3
+                    with torch.no_grad():
+                        while time.monotonic() < until:
+                            model(x)  # score
+        """,
+    )
+    assert {at["line"]: at["code"] for at in report["advice"] if at["scope"] == "run"} == {
+        script.line("upload"): "unrecorded-time",
+        script.line("plot"): "unrecorded-time",
+        script.line("score"): "evaluation-heavy",
+    }
+
+
+@pytest.mark.parametrize(("body", "seconds"), [("pass", 2.5), (STEP, 2.5), (STEP, 0)])
+def test_a_test_run_leads_with_its_slow_test(tmp_path, body, seconds):
     script = Script(
         tmp_path,
         f"""
         import time, pytest, torch
 
         def test_evaluate():
-            time.sleep(2.5)  # slow
+            time.sleep({seconds})  # slow
 
         @pytest.mark.parametrize("case", range(12))
         def test_quick(case):
@@ -171,4 +211,5 @@ def test_a_test_run_leads_with_its_slow_test(tmp_path, body):
     command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "test_job.py"]
     cli("run", "-o", script.out, "--", *command, cwd=tmp_path)
     report = tracelamp.load(script.out).report()
-    assert not report["healthy"] and script.line("slow") in report["verdict"].partition(". ")[0]
+    assert (script.line("slow") in report["verdict"].partition(". ")[0]) == bool(seconds)
+    assert not report["healthy"] if seconds else advice_of(report) == {}

@@ -96,7 +96,7 @@ def test_it_survives_sigkill_in_standby(tmp_path):
         job.wait(60)
     run = tracelamp.load(script.out)
     assert times(run, "line", "wall")[script.line("waits")] > max(lived_ns - 4e9, 5e8)
-    assert "killed by SIGKILL" in run.report()["verdict"]
+    assert "killed by SIGKILL" in run.report()["verdict"] and run.report()["whole_run"]["is_cut_short"]
     assert run.sql("SELECT count(*) FROM work").item() > 0
 
 

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tracelamp.attribution.run_phases import LEAST_VISIT_NS
 from tracelamp.attribution.wall import RUN_PHASES, Wall
 from tracelamp.common.roles import in_lightning
 from tracelamp.common.runfolder import BLOCK
 from tracelamp.model.arrays import NONE
 from tracelamp.model.samples import Sum
 
-_LEAST_VISIT_NS = 60_000_000  # Two samples. A line of a short step gets one at a time, however often it runs.
 _LEAST_SAMPLES = 1.5
 _SLOWER = 2
+_LEAST_PART = 0.2
 _NEXT_TO_ALL = 0.9
 _IDLING = frozenset({"select", "accept", "serve_forever", "run_forever"})
 
@@ -43,7 +44,7 @@ class Recorded:
     usual_ns: float  # That of all the run's steps.
 
 
-def of_phase(wall: Wall, phase: str) -> Cause | None:
+def of_phase(wall: Wall, phase: str, *, steps_are_updates: bool) -> Cause | None:
     chosen = [
         (known, entry)
         for known, (its, entry) in zip(wall.samples.sums, wall.phase_of, strict=True)
@@ -55,7 +56,13 @@ def of_phase(wall: Wall, phase: str) -> Cause | None:
     if not entries:
         return None
     time = wall.samples.with_descendants([known for known, _ in chosen])
-    return _described(wall, phase, entries.most_common(1)[0][0], time, entries.total())
+    entry = entries.most_common(1)[0][0]
+    cause, seen = _described(wall, phase, entry, time, entries.total()), wall.samples.seen[entry]
+    if seen.steps > _LEAST_SAMPLES * cause.count:
+        # Either it comes so often that no sample falls between, or its own batches are numbered as steps.
+        cause.count = seen.steps if steps_are_updates else cause.count
+        cause.every = _every(cause.first_step, cause.last_step, cause.count) if steps_are_updates else None
+    return cause
 
 
 def of_startup(wall: Wall, *, with_imports: bool) -> Cause | None:
@@ -73,19 +80,27 @@ def others(wall: Wall, steps: int, recorded: Recorded) -> Iterator[Cause]:
     while waiting:
         node = waiting.pop()
         frame, seen, visits = samples.frames[node], samples.seen[node], max(samples.seen[node].visits, 1)
-        if time[node] < _LEAST_VISIT_NS:
+        if time[node] < LEAST_VISIT_NS:
             continue
-        is_long = time[node] >= visits * max(_LEAST_VISIT_NS, recorded.usual_ns / 2)
+        is_long = time[node] >= visits * max(LEAST_VISIT_NS, recorded.usual_ns / 2)
         is_rare = is_long and counts[node] >= _LEAST_SAMPLES * visits and seen.steps <= min(visits, steps / 2)
         is_unseen = bool(recorded.lines) and f"{frame.path}:{frame.line}" not in recorded.lines
         is_apart = is_unseen and not any(seen.first_step <= at <= seen.last_step for at in recorded.steps)
         is_unlike = time[node] >= _SLOWER * recorded.step_ns * (seen.last_step - seen.first_step + 1)
         is_own = frame.role == "user" and is_apart and (is_unlike or contexts[node].is_test)
-        if frame.role in ("user", "trainer", BLOCK) and (is_rare or is_own):
+        # A branch that is taken now and then often does several things in turn.
+        parts = [at for at in samples.children[node] if time[at] >= _LEAST_PART * time[node]]
+        is_several = (
+            frame.role == BLOCK and frame.source.lstrip().startswith(("if", "elif")) and len(parts) > 1
+        )
+        if frame.role in ("user", "trainer", BLOCK) and (is_rare or is_own) and not is_several:
             cause = _described(wall, contexts[node].in_step, node, time, time[node])
             cause.is_recorded = (
                 {cause.line, cause.called_at or cause.line} <= recorded.lines
-                and any(seen.first_step <= at <= seen.last_step for at in recorded.steps)
+                and (
+                    seen.first_step >= steps
+                    or any(seen.first_step <= at <= seen.last_step for at in recorded.steps)
+                )
                 and (cause.function is None or not is_unseen)
             )
             cause.holds_steps = seen.steps > 2 * visits
@@ -104,8 +119,10 @@ def _sums(wall: Wall, phase: str | None) -> list[Sum]:
 
 
 def _is_idle(wall: Wall, node: int) -> bool:
-    """A server that waits for a request. A wait for a DataLoader's worker ends in the same call."""
+    """A rank that waits for another, or a server for a request. A wait for a DataLoader's worker looks like that."""
     frames, context = wall.samples.frames, wall.phases.contexts[node]
+    if context.waits_for_ranks:
+        return True
     if node == NONE or frames[node].function.rpartition(".")[2] not in _IDLING or context.in_step == "data":
         return False
     return not any(
@@ -139,7 +156,7 @@ def _described(wall: Wall, phase: str, entry: int, time: list[int], total_ns: in
         max(visits, 1),
         first,
         last,
-        round((last - first) / (visits - 1)) or None if visits > 1 else None,
+        _every(first, last, visits),
     )
 
 
@@ -152,3 +169,7 @@ def _heaviest_path(wall: Wall, entry: int, time: list[int], *, users_only: bool)
         if (users_only and is_theirs) or (contexts[node].in_step == "forward" != contexts[entry].in_step):
             return
         yield node
+
+
+def _every(first: int, last: int, count: int) -> int | None:
+    return round((last - first) / (count - 1)) or None if count > 1 else None

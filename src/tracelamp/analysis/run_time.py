@@ -16,6 +16,8 @@ _TRIAL_NS = 10**9
 _LEAST_REAL_WORK_NS = 500_000_000
 _LEAST_SHARE_LISTED = 0.01
 _MOST_LISTED = 10
+_RANKS_COMPARED = 16
+_CLEARLY_MORE = 1.25
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Import:
 
 @dataclass
 class RunTime:
-    """Of the first rank, which is the one that saves and logs."""
+    """Of the first rank, which is the one that saves and logs, unless another has clearly more stalls."""
 
     rank: int
     duration_ns: int
@@ -37,6 +39,8 @@ class RunTime:
     steady_ns: int  # Without the start-up, the first compilations and the profiler's own time.
     steady_useful_share: float
     is_trial: bool
+    is_cut_short: bool
+    was_stopped: bool
     phases: dict[str, int]
     imports: list[Import]
     startup: Cause | None  # Without imports.
@@ -46,7 +50,16 @@ class RunTime:
 def run_time(view: View) -> RunTime | None:
     if not (view.sampled and view.is_whole_run):
         return None
-    run = view.sampled[0]
+    first, *others = (_of(view, run) for run in view.sampled[:_RANKS_COMPARED])
+    worst = max(others, key=_stalled_ns, default=first)
+    return worst if _stalled_ns(worst) > _CLEARLY_MORE * _stalled_ns(first) + _LEAST_REAL_WORK_NS else first
+
+
+def _stalled_ns(run: RunTime) -> int:
+    return sum(cause.time_ns for cause in run.slow_steps)
+
+
+def _of(view: View, run: SampledRun) -> RunTime:
     wall, phases, imports = run.wall, Counter[str](), Counter[str]()
     early_ns = between_ns = first_step_ns = 0
     for known, (phase, _) in zip(wall.samples.sums, wall.phase_of, strict=True):
@@ -63,13 +76,17 @@ def run_time(view: View) -> RunTime | None:
     total_ns = phases.total()
     steady_ns = total_ns - early_ns - phases[PROFILER]
     apart = [] if run.serves else list(run_causes.others(wall, run.steps, _recorded(view, run)))
-    named = [run_causes.of_phase(wall, phase) for phase in ("evaluation", "checkpoint", "compiling")]
+    named = [
+        run_causes.of_phase(wall, phase, steps_are_updates=run.steps_are_updates)
+        for phase in ("evaluation", "checkpoint", "compiling")
+    ]
     causes = [at for at in named if at and (at.phase != "compiling" or at.last_step > 0)] + apart
     # Work between steps is mostly among those causes too.
     lost_ns = max(sum(at.time_ns for at in apart if not at.holds_steps), between_ns)
     useful_ns = max(total_ns - sum(phases[at] for at in RUN_PHASES) - lost_ns, 0) if run.steps else 0
     is_whole_job = any(
         at.time_ns >= _LEAST_REAL_WORK_NS
+        and at.last_step > 1  # An evaluation of the untrained model says nothing of how often the next comes.
         and (at.phase == "evaluation" or (at.phase == "checkpoint" and at.count > 1))
         for at in causes
     )
@@ -86,6 +103,8 @@ def run_time(view: View) -> RunTime | None:
         steady_ns=steady_ns,
         steady_useful_share=min(useful_ns / max(steady_ns, 1), 1),
         is_trial=bool(run.steps) and (run.steps < _TRIAL_STEPS or steady_ns < _TRIAL_NS) and not is_whole_job,
+        is_cut_short=run.is_cut_short,
+        was_stopped=run.was_stopped,
         phases=dict(phases.most_common()),
         imports=[Import(*pair) for pair in imports.most_common(_MOST_LISTED)],
         startup=run_causes.of_startup(wall, with_imports=False),

@@ -6,12 +6,14 @@ from tracelamp.common import roles
 from tracelamp.common.runfolder import BEFORE_WORK, EVAL_MODE, PACKAGE, PROFILER
 from tracelamp.model.arrays import NONE
 from tracelamp.model.samples import Samples, Sum
-from tracelamp.readers.dialects.run_phases import ROLLOUT, TEST, said_by
+from tracelamp.readers.dialects.run_phases import COLLECTIVE, NO_GRAD, ROLLOUT, TEST, said_by
 
 _UPDATING = ("backward", "optimizer")
 _LEAST_STEPS = 3  # With fewer, work that only the first step has may be a step's all the same.
 _MOSTLY_IN_EVAL_MODE = 0.8
+_MOSTLY_FORWARD = 0.6
 _NEXT_TO_ALL = 0.95
+LEAST_VISIT_NS = 60_000_000  # Two samples. A line of a short step gets one at a time, however often it runs.
 
 
 class Context(NamedTuple):
@@ -25,6 +27,7 @@ class Context(NamedTuple):
     package: str = ""  # Being imported.
     is_rollout: bool = False
     is_test: bool = False
+    waits_for_ranks: bool = False
 
 
 class RunPhases:
@@ -43,6 +46,9 @@ class RunPhases:
         self.updates = samples.with_descendants(
             [at for at in working if self.contexts[at.node].in_step in _UPDATING]
         )
+        self._has_rollout = [said == ROLLOUT for said, _ in self._said] + [False]
+        for node in reversed(range(len(samples.parent))):
+            self._has_rollout[samples.parent[node]] |= self._has_rollout[node]
         for node, parent in enumerate(samples.parent):
             self.contexts[node] = self._with_activity(self.contexts[parent], node)
 
@@ -82,11 +88,15 @@ class RunPhases:
         # A trainer may run the user's whole step inside the optimizer's.
         if frame.role == "user" and outer.in_step == "optimizer" and not frame.function.endswith("step"):
             return outer._replace(in_step="other")
+        if said == COLLECTIVE:
+            return outer._replace(waits_for_ranks=True)
         return outer._replace(is_test=True) if said == TEST else outer
 
     def _with_activity(self, outer: Context, node: int) -> Context:
         (said, is_guess), own = self._said[node], self.contexts[node]
         activity = PROFILER if self._samples.frames[node].role == PROFILER else said
+        if said == NO_GRAD and self._only_scores(node):
+            activity = "evaluation"
         is_rollout = outer.is_rollout or (said == ROLLOUT and not (outer.activity or self.updates[node]))
         if activity not in (PROFILER, "compiling"):
             is_free = outer.activity in ("", "evaluation") and own.in_step == "other"
@@ -106,10 +116,17 @@ class RunPhases:
         seen = self._samples.seen[node]
         return not (self.updates[node] or (is_all and seen.steps > 2 * seen.visits))
 
+    def _only_scores(self, node: int) -> bool:
+        """A long stretch of little but forward passes, now and then. A teacher's come with every step."""
+        seen, time = self._samples.seen[node], self._time[node]
+        is_rare = seen.steps <= self._steps / 2 and time >= seen.visits * LEAST_VISIT_NS
+        return is_rare and self._forward[node] >= _MOSTLY_FORWARD * time and not self._has_rollout[node]
+
     def _runs_in_eval_mode(self, node: int) -> bool:
         return bool(
             self._samples.model_trains
             and self._forward[node]
             and not self.updates[node]
+            and not self._has_rollout[node]
             and self._in_eval_mode[node] >= _MOSTLY_IN_EVAL_MODE * self._time[node]
         )

@@ -6,8 +6,8 @@ import typer
 from tracelamp.cli import options
 
 _QUERY_HELP = (
-    "DuckDB SQL over work, spans, edges, attributes, steps, memory, pauses, stacks, fusions and findings. "
-    "Try: DESCRIBE work"
+    "DuckDB SQL over work, spans, edges, attributes, steps, step_log, memory, pauses, stacks, fusions, roofline, "
+    "collectives, copies and findings. Try: DESCRIBE work"
 )
 
 

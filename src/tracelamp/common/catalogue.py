@@ -537,6 +537,12 @@ _AUDIT = {
 }
 
 _COMPARING = {
+    "run-failed": Entry(
+        "warning",
+        "runs",
+        "A job failed, so only what it did until then is compared.",
+        "tracelamp report says how it failed.",
+    ),
     "too-few-steps": Entry(
         "warning",
         "comparisons",

@@ -51,7 +51,18 @@ def _add_samples(recording: Recording, process: OwnProcess, rank: int) -> None:
         serves = not set(SERVING_STAGES).isdisjoint(manifest.stages)
         trains = "train" in manifest.stages or (manifest.step_source in _TRAINING_SOURCES and not serves)
         recording.sampled.append(
-            SampledRun(rank, source, process.identity, samples, _steps(process), trains, serves)
+            SampledRun(
+                rank,
+                source,
+                process.identity,
+                samples,
+                _steps(process),
+                trains,
+                serves,
+                steps_are_updates=manifest.step_source in ("weights", "optimizer"),
+                is_cut_short=manifest.ended_ns is None,
+                was_stopped=process.status in _STOPPED,
+            )
         )
 
 

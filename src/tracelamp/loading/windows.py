@@ -37,6 +37,9 @@ class SampledRun:
     steps: int
     trains: bool
     serves: bool
+    steps_are_updates: bool
+    is_cut_short: bool  # It still runs, or it was killed, and its last samples are not there.
+    was_stopped: bool  # By Ctrl-C or SIGTERM.
 
     @cached_property
     def wall(self) -> Wall:

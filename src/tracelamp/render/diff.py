@@ -70,8 +70,9 @@ def _about_steps(diff: Diff) -> str:
 def gate(diff: Diff, limit: float) -> str:
     if diff.overall.margin is None:
         return "Failed: there is too little data to tell."
+    has_more = diff.runs and diff.runs.cause and diff.metric not in ("wall", "memory")
     return (
-        f"Passed the limit of {limit * 100:g}%."
+        f"Passed the limit of {limit * 100:g}%{', which is on the usual steps alone' * bool(has_more)}."
         if diff.passes(limit)
         else f"Failed: over the limit of {limit * 100:g}%."
     )

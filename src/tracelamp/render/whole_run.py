@@ -16,9 +16,13 @@ def run_lines(report: Report) -> list[tuple[str, str]]:
     if run is None:
         return []
     facts = [f"{duration(run.duration_ns)}{f' on rank {run.rank}' * (len(report.runs) > 1)}"]
+    facts += ["stopped by a signal"] * run.was_stopped
+    facts += ["without its last second or so"] * run.is_cut_short
     if run.first_step_ns is not None:
         facts.append(f"first step after {duration(run.first_step_ns)}")
-        steady = f" ({run.steady_useful_share:.0%} in this short trial's steady state)" * run.is_trial
+        steady = f" ({run.steady_useful_share:.0%} in this short trial's steady state)" * (
+            run.is_trial and not run.is_cut_short
+        )
         facts.append(f"useful steps {run.useful_share:.0%}{steady}")
     shares = {
         phase: time / max(run.duration_ns, 1) for phase, time in run.phases.items() if phase in RUN_PHASES

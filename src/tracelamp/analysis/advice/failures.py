@@ -8,14 +8,14 @@ from tracelamp.analysis.failure import Failed, OutOfMemory
 from tracelamp.analysis.growth import Growth
 from tracelamp.analysis.top import source_of
 from tracelamp.analysis.view import View
-from tracelamp.common.text import at_line, fitted, size
+from tracelamp.common.text import at_line, fitted, plural, size
 
 _LONGEST_MESSAGE = 120
 _LEAST_SHARE_LISTED = 0.01
 _CAUSES = {
     "leak": (
         "a leak",
-        "Something keeps tensors from each step. Store .item() or .detach().cpu() instead, or clear what holds them.",
+        "Something keeps tensors from each step. Keep fewer, store .item() instead, or clear what holds them.",
     ),
     "fragmentation": (
         "fragmentation",
@@ -45,8 +45,9 @@ def lead(failed: Failed, *, has_ranks: bool) -> str:
     when = "" if failed.step is None else f" in step {failed.step}"
     cause = _CAUSES[failed.out_of_memory.cause][0] if failed.out_of_memory else ""
     if failed.exception is None:
+        after = f" after {plural(failed.step, 'step')}" if failed.step else ""
         likely = f" Its memory was growing, so the likely cause is {cause}." * bool(cause)
-        return f"The job failed{when}: {_status(failed.status or 0)}.{likely}"
+        return f"The job failed{after}: {_status(failed.status or 0)}.{likely}"
     who = f"Rank {failed.rank}" if has_ranks and failed.rank is not None else "The job"
     if failed.out_of_memory:
         line = _leak_line(failed.out_of_memory)
@@ -95,7 +96,7 @@ def about_growth(growth: Growth) -> Advice:
 
 def _leak_line(lack: OutOfMemory) -> str | None:
     kept = (at.line for at in lack.holders[:1] if not lack.growth or 4 * at.bytes >= lack.growth.total_bytes)
-    return (lack.growth_line or next(kept, None)) if lack.cause == "leak" else None
+    return (next(kept, None) or lack.growth_line) if lack.cause == "leak" else None
 
 
 def _grew(growth: Growth) -> str:

@@ -212,5 +212,6 @@ def _heaviest(job: Job) -> str:
         table = top(job.view, (key,), metric, 1)
         if tells_apart(table) and (row := table.rows[0]).owners[0] not in UNOWNED:
             where = at_line(row.owners[0]) if key == "line" else f" in {row.owners[0]}"
+            where = where.replace(" in ", f" in the {key} ") if row.owners[0].isdecimal() else where
             return f"To go faster, do less work: {row.share:.0%} of {metric} time is{where}."
     return ""

@@ -7,8 +7,9 @@ from tracelamp.analysis import run_causes
 from tracelamp.analysis.advice.found import Advice
 from tracelamp.analysis.run_causes import Cause
 from tracelamp.analysis.run_time import RunTime
+from tracelamp.analysis.slowdown import Slowdown
+from tracelamp.analysis.top import source_of
 from tracelamp.analysis.view import View
-from tracelamp.analysis.whole_run import median_ns
 from tracelamp.common.text import at_line, duration, plural
 
 _LEAST_SHARES = {"checkpoint": 0.1}
@@ -16,11 +17,10 @@ _LEAST_SHARE = 0.2
 _LEAST_REPEATED_NS, _LEAST_ONCE_NS, _LEAST_STARTUP_NS = 500_000_000, 10**9, 1_500_000_000
 _SLOW_IMPORTS_NS = 30 * 10**9
 _TYPICAL = 0.7
-_SLOWER = 2
 _STEPS_AROUND = 3
 _REMEDIES = {
     "slow-startup": "Cache what is made anew at each start, such as a tokenized dataset, or make it in the background.",
-    "evaluation-heavy": "Evaluate less often, on a subset, or in larger batches under torch.inference_mode(). "
+    "evaluation-heavy": "Evaluate on a subset, less often, or in larger batches with no gradients. "
     "Trainers have eval_steps, val_check_interval and limit_val_batches for that.",
     "checkpoint-stall": "Save less often, to a local disk, or in the background, as with "
     "torch.distributed.checkpoint.async_save or Lightning's AsyncCheckpointIO.",
@@ -58,40 +58,32 @@ def how_often(cause: Cause) -> str:
     return f"{duration(cause.time_ns)}: {cause.count:,} times {duration(cause.time_ns / cause.count)}{every}"
 
 
-def lead(advice: Advice, cause: Cause) -> str:
-    where = f"{f' in {cause.function}' * bool(cause.function)}{at_line(cause.line)}"
+def lead(advice: Advice, cause: Cause, rank: int | None) -> str:
+    where = "".join([f" on rank {rank}" * (rank is not None), f" in {cause.function}" * bool(cause.function)])
+    where += at_line(cause.line)
     caller = f" (called{at_line(cause.called_at)})" * bool(cause.called_at)
     gain = f"{duration(advice.ceiling_ns)}, {advice.ceiling_share:.0%} of the run"
     return f"{advice.code}{',' * bool(where)}{where}{caller}. It took {gain}."
 
 
-def is_not_typical(run: RunTime) -> str:
+def is_not_typical(run: RunTime, cause: Cause) -> str:
     """Said of a run that has advice of its own."""
-    if not run.steps or run.steady_useful_share >= _TYPICAL:
+    if not run.steps or run.steady_useful_share >= _TYPICAL or cause.every == 1:
         return ""
     return f"The recorded steps are not typical of the run: usual steps are {run.useful_share:.0%} of it."
 
 
-def slowed_down(view: View) -> str:
-    """Where most of the job's steps take far longer than those that were recorded."""
-    for history in view.histories[:1] if view.is_whole_run else ():
-        log = history.log[history.log["step"] > 0]
-        recorded = log[log["recorded"] == 1]
-        for stage in dict.fromkeys(recorded["stage"].tolist()):
-            own = median_ns(recorded[recorded["stage"] == stage])
-            rest = log[(log["stage"] == stage) & (log["recorded"] == 0)]
-            slow = rest[rest["time_ns"] >= _SLOWER * own * rest["count"]]
-            is_most = (
-                3 * slow["count"].sum() > rest["count"].sum()
-                and 2 * slow["time_ns"].sum() > log["time_ns"].sum()
-            )
-            if is_most and slow["time_ns"].sum() >= _LEAST_ONCE_NS and slow["count"].sum() > _STEPS_AROUND:
-                return (
-                    f"The recorded steps are not typical of the run: they took {duration(own)}, and "
-                    f"{int(slow['count'].sum()):,} others {duration(median_ns(slow))}. "
-                    f"Record those with --skip {int(slow['step'][len(slow) // 2])}."
-                )
-    return ""
+def about_a_slowdown(view: View, found: Slowdown, run: RunTime | None) -> tuple[Advice, str]:
+    """With its sentence for the verdict."""
+    said = (
+        f"Steps took {duration(found.early_ns)} when they were recorded, and {duration(found.late_ns)} later."
+    )
+    whole_ns = run.duration_ns if run else int(view.histories[0].log["time_ns"].sum())
+    remedy = f"Record those with: tracelamp run --skip {found.late_step}"
+    share, source = min(found.excess_ns / whole_ns, 1), source_of(view, found.line)
+    advice = Advice("unrecorded-time", said, remedy, found.excess_ns, share, found.line, source, "run")
+    where = f"{',' * bool(found.line)}{at_line(found.line)}"
+    return advice, f"{advice.code}{where}. The recorded steps are not typical of the run. {said}"
 
 
 def about_a_trial(run: RunTime) -> str:
@@ -113,7 +105,9 @@ def _slow_startup(view: View, run: RunTime) -> Cause | None:
     """Importing a framework is nobody's fault, until it takes as long as on a slow network disk."""
     cause = run.startup
     if sum(at.time_ns for at in run.imports) >= _SLOW_IMPORTS_NS:
-        cause = run_causes.of_startup(view.sampled[0].wall, with_imports=True)
+        cause = run_causes.of_startup(
+            next(at.wall for at in view.sampled if at.rank == run.rank), with_imports=True
+        )
     is_slow = cause and cause.time_ns >= max(_LEAST_STARTUP_NS, _LEAST_SHARE * run.duration_ns)
     return cause if is_slow and run.steps and not run.is_trial else None
 
@@ -121,9 +115,8 @@ def _slow_startup(view: View, run: RunTime) -> Cause | None:
 def _about_other_work(cause: Cause, run: RunTime) -> Advice:
     if cause.is_recorded:
         remedy = "Do it less often, faster, or on another thread or process. The recorded steps have it: see tracelamp top."
-        return _advice(
-            "slow-steps", f"Work in only a few of the steps took {how_often(cause)}.", remedy, cause, run
-        )
+        when = "in only a few of the steps" if cause.first_step < run.steps else "after the last step"
+        return _advice("slow-steps", f"Work {when} took {how_often(cause)}.", remedy, cause, run)
     if not run.steps:
         command = f"tracelamp run --max-seconds {ceil(2 * run.duration_ns / 1e9)} --max-mb 2048"
     elif cause.first_step < run.steps:

@@ -128,9 +128,10 @@ def compare(
 
 
 def _serious(before: View, after: View) -> list[Finding]:
-    return [
+    sides = (("before", before), ("after", after))
+    return [Finding("run-failed", 1, side) for side, view in sides if view.recording.endings] + [
         replace(finding, detail=f"{side}: {finding.detail}".removesuffix(": "))
-        for side, view in (("before", before), ("after", after))
+        for side, view in sides
         for finding in view.findings
         if finding.severity != "info"
     ]

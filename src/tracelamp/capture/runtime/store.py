@@ -23,7 +23,7 @@ from tracelamp.common.ranks import Rank
 from tracelamp.common.runfolder import Compilations, Manifest, WindowEntry, add_note
 
 _MOST_FUNCTIONS = 200
-_SAMPLES_EVERY_SECONDS = 2.0
+_SAMPLES_EVERY_SECONDS = 1.0
 
 
 def describe(error: BaseException) -> str:

@@ -7,8 +7,8 @@ from tracelamp.common.memo import memoized
 from tracelamp.common.runfolder import BLOCK
 from tracelamp.model.samples import SampledFrame
 
-# Beside phases, a frame can say that it runs a test, or that it makes training data without gradients.
-TEST, ROLLOUT = "test", "rollout"
+# Beside phases, a frame can say that it runs a test, makes training data, turns gradients off or waits for ranks.
+TEST, ROLLOUT, NO_GRAD, COLLECTIVE = "test", "rollout", "no grad", "collective"
 
 _INSTALLED = {
     "forward": r"torch/nn/modules/module\.py:_call_impl",
@@ -19,6 +19,8 @@ _INSTALLED = {
     r"|safetensors/.*:save(_file|_model)?|(orbax|flax)/.*:(save\w*|wait_until_finished)"
     r"|.*:_?save_(checkpoint|pretrained|model|state)|.*/callbacks/model_checkpoint\.py:_save\w+",
     "compiling": r"jax/_src/.*:(trace_to_jaxpr\w*|lower_sharding_computation|backend_compile\w*)",
+    COLLECTIVE: r"torch/distributed/distributed_c10d\.py:.*",
+    ROLLOUT: r"transformers/generation/utils\.py:generate",
     TEST: r"_pytest/runner\.py:pytest_runtest_(setup|call)|unittest/case\.py:_callTestMethod",
 }
 _SAVED = r"(checkpoint|ckpt|model|state|weights|params|snapshot)"
@@ -29,10 +31,11 @@ _FUNCTIONS = {
     r"|estimate_loss|(val|valid|test)(_epoch|_loop|_step)?)",
 }
 _SOURCES = {
-    ROLLOUT: r"rollout|(?<![a-z])actions?\b",
+    ROLLOUT: r"rollout|(?<![a-z])actions?\b|\benvs?\.step\(",
     "checkpoint": rf"(save|dump|write)\w*(_{_SAVED}|\(.*state_dict)|\b(save|ckpt|checkpoint)\w*_(every|interval|freq)",
     "evaluation": r"^(?!.*(train\w*|fit)\().*\b((run_)?(evaluate|validate)\w*\(|[xy]_(val|test)\b"
     r"|(eval|val|valid|validation|test)_?(every|interval|freq|step|iters|loader|dataloader|dl|batch|[xy]\b))",
+    NO_GRAD: r"^\s*with\b.*\b(no_grad|inference_mode)\(",
 }
 _NOT_CODE = re.compile(r"\"[^\"]*\"|'[^']*'|#.*")
 

@@ -190,7 +190,7 @@ class Torch(Framework):
                 partial(self.hook_failed, purpose),
             ),
         )
-        self.hook("waits for data", lambda: LoaderHook(dispatcher.waited_for_data))
+        self.hook("waits for data", lambda: LoaderHook(self._waited_for_data))
         self._workers = self.hook(
             "lines in DataLoader workers",
             lambda: WorkerHook(self.host.working_folder, lambda: dispatcher.store.folder),
@@ -202,6 +202,13 @@ class Torch(Framework):
     def _updated(self) -> None:
         self.dispatcher.store.samples.model_trains = self.model_is_training() is True
         self.step_boundary(Source.OPTIMIZER)
+
+    def _waited_for_data(self, time_ns: int) -> None:
+        """An evaluation between two updates is inside a step, but its loader is not the one that feeds training."""
+        dispatcher = self.dispatcher
+        is_evaluating = dispatcher.store.samples.model_trains and self.model_is_training() is False
+        if not (is_evaluating and dispatcher.policy.steps.source is Source.OPTIMIZER):
+            dispatcher.waited_for_data(time_ns)
 
     def _update_replayed(self, optimizer: Any) -> None:
         if self.optimizers is not None:
