@@ -25,6 +25,7 @@ from tracelamp.web import fields
 from tracelamp.web.app import make_app
 
 TORCH, JAX = (ROOT / "tests/release/format-1" / name for name in ("torch", "jax"))
+FAILED = ROOT / "tests/release/format-2/failed"
 JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
 SERVER = """
     import pathlib, time
@@ -108,6 +109,8 @@ def documents():
             ["report", TORCH, "--peak-tflops", 1, "--peak-gbps", 1],
             ["report", JAX],
             ["report", ROOT / "tests/release/format-2/compiled"],
+            ["report", FAILED],
+            ["diff", FAILED, FAILED],
             ["top", TORCH, "--by", ",".join(KEYS)],
             ["top", TORCH, "--metric", "memory"],
             ["whatif", TORCH, "--where", "phase=data", "--speedup", "inf"],

@@ -18,7 +18,7 @@ def test_there_is_a_folder_of_every_format():
     assert {path.name for path in HERE.glob("format-*")} == {f"format-{at + 1}" for at in range(FORMAT)}
 
 
-@pytest.mark.parametrize(("number", "digest"), [(1, "36c0a87bd7ab3000"), (2, "05bc79e14b03b41c")])
+@pytest.mark.parametrize(("number", "digest"), [(1, "36c0a87bd7ab3000"), (2, "a816a8262b4aa1b7")])
 def test_it_is_as_it_was_stored(number, digest):
     files = sorted(path for path in (HERE / f"format-{number}").rglob("*") if path.is_file())
     assert hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == digest
@@ -64,6 +64,18 @@ def test_a_compiled_job_of_format_2_with_a_worker_and_a_pool():
     assert ("train.py:29", "ThreadPoolExecutor-1_0") in times(run, "line,thread")
     assert ("train.py:25", "cpp_fused_cos_mean_0") in times(run, "line,kernel")
     assert ("train.py:39", "inferred") in times(run, "line,link")
+
+
+def test_a_job_of_format_2_that_evaluates_leaks_and_fails():
+    report = tracelamp.load(HERE / "format-2/failed").report()
+    assert {(given["code"], given["line"]) for given in report["advice"]} == {
+        ("out-of-memory", "train.py:20"),
+        ("evaluation-heavy", "train.py:8"),
+        ("memory-growth", "train.py:20"),
+    }
+    assert (report["failure"]["step"], report["failure"]["status"]) == (40, 1)
+    assert report["memory"][0]["by_kind"][0] == {"owner": "parameters", "bytes": 80}
+    assert report["recomputation"]["time_ns"] > 0 and report["memory_growth"]["memory"] == "host"
 
 
 @pytest.mark.parametrize(
