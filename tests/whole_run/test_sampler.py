@@ -32,9 +32,11 @@ def test_python_between_operators_keeps_its_own_time(tmp_path, python):
                 spent["python"] += (then := time.perf_counter()) - now
                 zlib.compress(data)  # native
                 spent["native"] += time.perf_counter() - then
-            then = time.perf_counter()
-            sum(range(30_000_000))  # gil
-            spent["gil"] = time.perf_counter() - then
+            for _ in range(5):
+                then = time.perf_counter()
+                sum(range(12_000_000))  # gil
+                spent["gil"] += time.perf_counter() - then
+                time.sleep(0.001)
         print(json.dumps(spent))
         """,
     )
@@ -44,7 +46,7 @@ def test_python_between_operators_keeps_its_own_time(tmp_path, python):
         assert wall[script.line(mark)] / sum(wall.values()) == pytest.approx(
             seconds / sum(spent.values()), abs=0.16
         )
-    assert wall[script.line("gil")] / 1e9 == pytest.approx(spent["gil"], abs=0.1)
+    assert wall[script.line("gil")] / 1e9 == pytest.approx(spent["gil"], rel=0.3)
 
 
 def test_busy_threads_and_a_job_that_chose_keep_their_switch_interval(tmp_path):

@@ -136,11 +136,7 @@ def _described(wall: Wall, phase: str, entry: int, time: list[int], total_ns: in
     has_trainer = any(frames[at].role == "trainer" or in_lightning(frames[at].path) for at in around)
     inside = list(_heaviest_path(wall, entry, time, users_only=phase == "checkpoint" and not has_trainer))
     # The line that calls a function is on the stack throughout, where that function's own lines come and go.
-    while (
-        phase in RUN_PHASES
-        and len(around) > 1
-        and time[around[-2]] >= _NEXT_TO_ALL * wall.node_ns[around[-2]]
-    ):
+    while phase in RUN_PHASES and len(around) > 1 and _only_calls(wall, around[-2], around[-1], time):
         inside.insert(0, around.pop())
     users = [frames[at] for at in [*around, *inside] if frames[at].role == "user"]
     within = [frames[at] for at in [*around[-1:], *inside] if frames[at].role == "user"]
@@ -158,6 +154,15 @@ def _described(wall: Wall, phase: str, entry: int, time: list[int], total_ns: in
         last,
         _every(first, last, visits),
     )
+
+
+def _only_calls(wall: Wall, caller: int, node: int, time: list[int]) -> bool:
+    seen = wall.samples.seen
+    is_alike = (
+        time[caller] >= _NEXT_TO_ALL * wall.node_ns[caller]
+        and _NEXT_TO_ALL * seen[caller].steps <= seen[node].steps
+    )
+    return is_alike and wall.samples.frames[caller].role != BLOCK
 
 
 def _heaviest_path(wall: Wall, entry: int, time: list[int], *, users_only: bool) -> Iterator[int]:

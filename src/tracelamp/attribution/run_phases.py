@@ -99,7 +99,7 @@ class RunPhases:
             activity = "evaluation"
         is_rollout = outer.is_rollout or (said == ROLLOUT and not (outer.activity or self.updates[node]))
         if activity not in (PROFILER, "compiling"):
-            is_free = outer.activity in ("", "evaluation") and own.in_step == "other"
+            is_free = outer.activity in ("", "evaluation") and own.in_step == "other" and not own.is_test
             is_free &= not is_guess or self._is_beside_the_steps(node)
             is_saving = activity == "checkpoint" and not (is_guess and self._forward[node])
             is_evaluating = activity == "evaluation" and self._trains and not is_rollout
@@ -127,6 +127,6 @@ class RunPhases:
             self._samples.model_trains
             and self._forward[node]
             and not self.updates[node]
-            and not self._has_rollout[node]
+            and not (self._has_rollout[node] or self.contexts[node].is_test)
             and self._in_eval_mode[node] >= _MOSTLY_IN_EVAL_MODE * self._time[node]
         )

@@ -53,6 +53,7 @@ class Session:
         self._sampler = WallSampler(
             self.dispatcher.policy, self.dispatcher.store, self.working_folder, self._model_is_training
         )
+        self.dispatcher.on_wake = self._sampler.catch_up
 
     def start(self, *, record_now: bool) -> None:
         """Without `record_now`, nothing is recorded until the process imports or uses a framework."""

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from threading import get_ident
 from time import perf_counter_ns
@@ -25,6 +26,7 @@ from tracelamp.common.ranks import launcher_rank
 from tracelamp.common.stages import UNLABELLED, Label
 
 _HAND_OVER_SECONDS = 2.0
+_WAKE_AGAIN_SECONDS = 0.2
 _REQUEST_SECONDS = 30.0
 _BUSY = Refuse("busy", "it is saving a window, or is stuck in doing so")
 # By source, end and beginning. Making an event is a tenth of what a step costs in standby.
@@ -40,6 +42,7 @@ class Dispatcher:
         self.policy, self.store = policy, store
         self.guard = Guard(partial(store.note_fault, "profiler-fault", ""))
         self.watchdog = Watchdog(self.poll, self.safe_point, self._terminated)
+        self.on_wake: Callable[[], None] = lambda: None  # Called first by our threads, each time they wake.
         self._environment, self._steps = environment, policy.steps
         self._executor = Executor(
             policy,
@@ -109,11 +112,13 @@ class Dispatcher:
 
     def tick(self) -> None:
         """Called a few times a second, from a thread of ours."""
+        self.on_wake()
         self.guard.run(self._tick, timeout=0)
         self.store.flush_log()
 
     def poll(self) -> None:
         """Called often from the watchdog's thread. Measuring takes time, so it does not hold the guard."""
+        self.on_wake()
         window = self._executor.window
         if window is not None and window.record.start_ns:
             window.threads.sample()
@@ -172,8 +177,12 @@ class Dispatcher:
         if window is None or window.is_on_this_thread:
             return
         if isinstance(self.guard.run(self._dispatch, event), AwaitClose):
-            deadline = time.monotonic() + _HAND_OVER_SECONDS
-            while self._executor.window is window and time.monotonic() < deadline:
+            began = woken = time.monotonic()
+            while self._executor.window is window and (now := time.monotonic()) < began + _HAND_OVER_SECONDS:
+                # A signal that comes just before a thread blocks does not end its wait.
+                if now > woken + _WAKE_AGAIN_SECONDS and window.owner == self.policy.main_thread:
+                    woken = now
+                    self.watchdog.interrupt(wake=True)
                 time.sleep(0.001)
 
     def _tick(self) -> None:

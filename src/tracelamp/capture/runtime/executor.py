@@ -174,7 +174,8 @@ class Executor:
 
     def _log_step(self, order: orders.LogStep) -> None:
         self._store.log.add(order)
-        if self._store.memory_log.add(order, self._environment.device_memory):
+        memory = self._store.memory_log
+        if self._policy.now_ns >= memory.next_ns and memory.add(order, self._environment.device_memory):
             self._on_growth()
 
     def _log_slow_step(self, order: orders.LogSlowStep) -> None:

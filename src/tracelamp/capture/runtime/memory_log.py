@@ -12,7 +12,7 @@ from tracelamp.common.runfolder import MEMORY_RECORD
 
 # After each this many readings they are twice as many steps apart. A week of 10 ms steps takes about 2 MB.
 READINGS_A_LEVEL = 4096
-_FIRST_ALLOWANCE_NS = 10_000_000
+_FIRST_ALLOWANCE_NS = 2_000_000
 _TIMES_ITS_COST = 500
 _RISES_COMPARED = 5
 _LEAST_RISE, _LEAST_GROWTH = 64 << 10, 2 << 20
@@ -26,20 +26,24 @@ class MemoryLog:
     def restart(self) -> None:
         with self._flushing:
             self._unwritten = bytearray()
-            self._made = self._written = self._next_step = self._next_ns = 0
+            self._made = self._written = self._next_step = self.next_ns = 0
+            self._last_cost_ns = 0
             self._level: int | None = None
             self._rises: deque[int] = deque(maxlen=_RISES_COMPARED)
 
     def add(self, step: LogStep, on_the_device: Callable[[], tuple[int, int] | None]) -> bool:
-        """Whether memory has been growing."""
-        if step.number < self._next_step or (began_ns := perf_counter_ns()) < self._next_ns:
+        """Whether memory has been growing. Not to be called before `next_ns`."""
+        if step.number < self._next_step:
             return False
+        began_ns = perf_counter_ns()
         host, (allocated, reserved) = private_bytes(), on_the_device() or (-1, -1)
         self._unwritten += MEMORY_RECORD.pack(step.number, host, allocated, reserved, step.recorded)
         self._made += 1
         self._next_step = step.number + (1 << self._made // READINGS_A_LEVEL)
-        unspent_ns = max(self._next_ns, began_ns - _FIRST_ALLOWANCE_NS * _TIMES_ITS_COST)
-        self._next_ns = unspent_ns + (perf_counter_ns() - began_ns) * _TIMES_ITS_COST
+        unspent_ns = max(self.next_ns, began_ns - _FIRST_ALLOWANCE_NS * _TIMES_ITS_COST)
+        # One slow reading is the scheduler's doing, and must not cost the log its next seconds.
+        before_ns, self._last_cost_ns = self._last_cost_ns, perf_counter_ns() - began_ns
+        self.next_ns = unspent_ns + min(before_ns, self._last_cost_ns) * _TIMES_ITS_COST
         return self._grows(None if step.recorded else allocated if allocated >= 0 else host)
 
     def flush(self, path: Path) -> None:

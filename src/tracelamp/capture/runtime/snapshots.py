@@ -6,6 +6,7 @@ lose the GIL, so each stack is copied within one call to C.
 
 import gc
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain, compress, repeat, starmap, takewhile
 from operator import attrgetter, is_, methodcaller
@@ -34,9 +35,14 @@ def copy_of(ident: int, with_locals: CodeType | None = None) -> FrameType | None
     return cast("FrameType | None", frame)
 
 
-def places_of(ident: int) -> list[tuple[CodeType, int | None, dict[str, Any]]]:
-    """The code, line and globals of each of that thread's frames, innermost first."""
-    return _at_once(map(_PLACE, _walk(ident)))[0]
+def places_of(
+    ident: int, wait: Callable[[], object] = bool
+) -> list[tuple[CodeType, int | None, dict[str, Any]]]:
+    """The code, line and globals of each of that thread's frames, innermost first.
+
+    They are as of the moment at which `wait`, a function in C, gets the GIL back. That thread cannot run between.
+    """
+    return _at_once(map(_PLACE, _walk(ident)), first=wait)[0]
 
 
 def frames_of(idents: Sequence[int]) -> list[FrameType | None]:
@@ -45,10 +51,14 @@ def frames_of(idents: Sequence[int]) -> list[FrameType | None]:
     return _at_once(chain.from_iterable(map(map, getters, [idents])))[0]
 
 
-def _at_once(*iterators: Iterator[Any]) -> list[list[Any]]:
+def _at_once(*iterators: Iterator[Any], first: Callable[[], object] = bool) -> list[list[Any]]:
     """With the garbage collector off. Before Python 3.12, a collection inside _current_frames() can deadlock."""
     was_on: list[bool] = []
-    switch_off = chain(map(was_on.append, _called(gc.isenabled)), _called(gc.disable))
+    switch_off = chain(
+        map(deque(maxlen=0).append, _called(first)),
+        map(was_on.append, _called(gc.isenabled)),
+        _called(gc.disable),
+    )
     switch_back = map(methodcaller("__call__"), compress([gc.enable], was_on))
     results = list(chain(switch_off, map(list, iterators), switch_back))
     return [result for result in results if result is not None]

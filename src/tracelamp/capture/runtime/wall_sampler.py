@@ -4,10 +4,11 @@ import _thread
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from tracelamp.capture.policy.state import Policy
 from tracelamp.capture.runtime import snapshots, switch_interval
-from tracelamp.capture.runtime.sampled_frames import SampledFrame, SampledFrames
+from tracelamp.capture.runtime.sampled_frames import Place, SampledFrame, SampledFrames
 from tracelamp.capture.runtime.store import Store
 from tracelamp.capture.runtime.threads import cpu_ns
 from tracelamp.common.runfolder import BEFORE_WORK, BETWEEN_STEPS, CONTENDED, EVAL_MODE
@@ -19,11 +20,15 @@ _SECONDS = (
 _LONG_RUN_NS, _LONG_RUN_SECONDS = 300 * 10**9, 0.1
 # Its multiples spread evenly, so the samples keep in step with no loop, and the job's `random` is left alone.
 _GOLDEN_RATIO = 0.6180339887
-_SWITCH_SECONDS = 0.00002
+# With less, the job would take the GIL back from our other threads before they had reached `catch_up`.
+_SWITCH_SECONDS = 0.00008
+_LATE_NS = 10_000_000
 _BUSY_SHARE = 0.1
 _BUSY_FOR_NS = 10**9
 _MOST_THREADS = 32
 _NOT_SAMPLED = SampledFrame("[before sampling]", "", 0, "framework", "")
+
+_Snapshot = tuple[list[Place], int, int]  # A stack, its thread and the time.
 
 
 class WallSampler:
@@ -35,7 +40,8 @@ class WallSampler:
         self._policy, self._store, self._model_is_training = policy, store, model_is_training
         self._frames, self._others = SampledFrames(working_folder), _OtherThreads()
         self._first_thread, self._source = threading.get_ident(), policy.steps.source
-        self._began_ns = self._sampled_ns = time.perf_counter_ns()
+        self._began_ns = self._sampled_ns = self._due_ns = time.perf_counter_ns()
+        self._early: list[_Snapshot] = []
         self._last: tuple[list[SampledFrame], int] = [_NOT_SAMPLED], BEFORE_WORK
         self._alarm, self._ended = _thread.allocate_lock(), _thread.allocate_lock()
         self._is_started = self._is_stopped = False
@@ -45,7 +51,7 @@ class WallSampler:
             return
         self._is_started = True
         if time.perf_counter_ns() - self._began_ns > _SECONDS * 1e9:
-            self._count_last()
+            self._count_last(0, time.perf_counter_ns())
         self._alarm.acquire()
         self._ended.acquire()
         try:
@@ -60,8 +66,17 @@ class WallSampler:
         if was_running and not in_forked_child:
             self._alarm.release()
             if self._ended.acquire(timeout=1):
-                self._count_last()
+                self._count_last(self._policy.steps.finished, time.perf_counter_ns())
         switch_interval.restore(self)
+
+    def catch_up(self) -> None:
+        """For our other threads, as they wake. After a long call that held the GIL, one of them may get it first."""
+        if (
+            self._is_started
+            and not (self._is_stopped or self._early)
+            and time.perf_counter_ns() > self._due_ns + _LATE_NS
+        ):
+            self._early.append(self._snapshot())
 
     def _run(self) -> None:
         spread = 0.0
@@ -69,26 +84,40 @@ class WallSampler:
             while not self._is_stopped:
                 spread = (spread + _GOLDEN_RATIO) % 1
                 is_long = self._sampled_ns - self._began_ns > _LONG_RUN_NS
-                if not self._alarm.acquire(
-                    True, (_LONG_RUN_SECONDS if is_long else _SECONDS) * (0.5 + spread)
-                ):
-                    self._sample()
+                self._due_ns = self._sampled_ns + round(
+                    (_LONG_RUN_SECONDS if is_long else _SECONDS) * (0.5 + spread) * 1e9
+                )
+                seconds = max(self._due_ns - time.perf_counter_ns(), 0) / 1e9
+                taken = self._snapshot(partial(self._alarm.acquire, True, seconds))
+                own = [] if self._is_stopped else [taken]
+                early, self._early = self._early, []
+                for snapshot in early + own:
+                    self._count(*snapshot)
         except Exception as error:
             self._store.note_fault("sampling-stopped", "", error)
         finally:
             switch_interval.restore(self)
             self._ended.release()
 
-    def _sample(self) -> None:
-        policy, steps = self._policy, self._policy.steps
-        step = steps.open or steps.last
+    def _snapshot(self, wait: Callable[[], object] = bool) -> _Snapshot:
+        policy = self._policy
+        step = policy.steps.open or policy.steps.last
         thread = step.thread if step else self._first_thread
-        places = snapshots.places_of(thread) or snapshots.places_of(thread := policy.main_thread)
+        places = snapshots.places_of(thread, wait) or snapshots.places_of(thread := policy.main_thread)
+        return places, thread, time.perf_counter_ns()
+
+    def _count(self, places: list[Place], thread: int, now_ns: int) -> None:
+        policy, steps = self._policy, self._policy.steps
         flags = EVAL_MODE * (self._model_is_training() is False)
-        if step is None and policy.work_began_ns is None:
-            flags |= BEFORE_WORK
-        elif steps.open is None and step is not None:
+        if steps.open is None and steps.last is not None:
             flags |= BETWEEN_STEPS
+        elif steps.open is None and policy.work_began_ns is None:
+            flags |= BEFORE_WORK
+        step = steps.finished
+        if (
+            now_ns > self._due_ns + _LATE_NS
+        ):  # The call that held the GIL began somewhere before this was due.
+            self._count_last(step, (self._sampled_ns + self._due_ns) // 2)
         # A short interval would make busy threads take turns more often. With none, only we wait for the GIL.
         if self._others.are_busy(thread):
             flags |= CONTENDED
@@ -99,11 +128,12 @@ class WallSampler:
             self._source = steps.source
             self._store.samples.restart_steps()
         self._last = list(self._frames.of(places[::-1])), flags
-        self._count_last()
+        self._count_last(step, now_ns)
 
-    def _count_last(self) -> None:
-        before_ns, self._sampled_ns = self._sampled_ns, time.perf_counter_ns()
-        self._store.samples.add(*self._last, self._policy.steps.finished, self._sampled_ns - before_ns)
+    def _count_last(self, step: int, now_ns: int) -> None:
+        if now_ns > self._sampled_ns:
+            before_ns, self._sampled_ns = self._sampled_ns, now_ns
+            self._store.samples.add(*self._last, step, now_ns - before_ns)
 
 
 class _OtherThreads:

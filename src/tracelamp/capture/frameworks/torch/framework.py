@@ -200,8 +200,9 @@ class Torch(Framework):
         self.hook("noticing a GPU come into use", self._watch_for_devices)
 
     def _updated(self) -> None:
-        self.dispatcher.store.samples.model_trains = self.model_is_training() is True
-        self.step_boundary(Source.OPTIMIZER)
+        samples = self.dispatcher.store.samples
+        samples.model_trains = samples.model_trains or self.model_is_training() is True
+        self.dispatcher.mark(Source.OPTIMIZER, end=True, begin=True)
 
     def _waited_for_data(self, time_ns: int) -> None:
         """An evaluation between two updates is inside a step, but its loader is not the one that feeds training."""
