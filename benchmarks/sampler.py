@@ -13,7 +13,7 @@ from common import TRACELAMP, Targets, peer_python
 
 import tracelamp
 
-ROUNDS, TURN_SECONDS = 150, 0.6
+ROUNDS, TURN_SECONDS = 100, 1.0
 MIXED = """
 import json, time, torch
 torch.set_num_threads(1)
@@ -29,9 +29,9 @@ while time.monotonic() < until:
 """
 
 
-def step_seconds(model, x):
+def step_seconds(model, x, seconds=TURN_SECONDS):
     began, steps = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < TURN_SECONDS:
+    while (elapsed := time.perf_counter() - began) < seconds:
         model(x)
         steps += 1
     return elapsed / steps
@@ -48,6 +48,9 @@ def cost(scratch, targets):
                 tracelamp.profile(tempfile.mkdtemp(dir=scratch), standby=True, sample=sample),
                 torch.no_grad(),
             ):
+                step_seconds(
+                    model, x, 0.4
+                )  # The first samples read the source and make the file, once a run.
                 seconds[sample] = step_seconds(model, x)
         ratios.append(seconds[True] / seconds[False])
     quartiles = statistics.quantiles(ratios)

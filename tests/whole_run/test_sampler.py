@@ -12,8 +12,8 @@ from support import Script, cli, findings, manifests, times, until
 import tracelamp
 from tracelamp.capture.policy.orders import LogStep
 from tracelamp.capture.runtime import call_tree, memory_log
-from tracelamp.capture.runtime.sampled_frames import SampledFrame
 from tracelamp.capture.runtime.source import enclosing_blocks
+from tracelamp.common.runfolder import SampledFrame
 from tracelamp.readers.dialects.run_phases import said_by
 from tracelamp.readers.samples import read_samples
 
@@ -27,7 +27,7 @@ def test_python_between_operators_keeps_its_own_time(tmp_path, python):
         data, spent = bytes(range(256)) * 1000, {"python": 0, "native": 0, "gil": 0}
         with tracelamp.profile("out", standby=True):
             began = time.perf_counter()
-            while (now := time.perf_counter()) < began + 4.5:
+            while (now := time.perf_counter()) < began + 6:
                 while time.perf_counter() < now + 0.002: pass  # python
                 spent["python"] += (then := time.perf_counter()) - now
                 zlib.compress(data)  # native

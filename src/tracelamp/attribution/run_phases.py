@@ -13,7 +13,7 @@ _LEAST_STEPS = 3  # With fewer, work that only the first step has may be a step'
 _MOSTLY_IN_EVAL_MODE = 0.8
 _MOSTLY_FORWARD = 0.6
 _NEXT_TO_ALL = 0.95
-LEAST_VISIT_NS = 60_000_000  # Two samples. A line of a short step gets one at a time, however often it runs.
+LEAST_VISIT_NS = 80_000_000  # Two samples. A line of a short step gets one at a time, however often it runs.
 
 
 class Context(NamedTuple):

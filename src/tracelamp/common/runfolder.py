@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracelamp.common.text import encodable
 
@@ -191,6 +191,14 @@ class Compilations:
     line: str = ""
     graph_breaks: list[CompileCause] = field(default_factory=list)
     recompiles: list[CompileCause] = field(default_factory=list)
+
+
+class SampledFrame(NamedTuple):
+    function: str
+    path: str
+    line: int
+    role: str
+    source: str
 
 
 @dataclass

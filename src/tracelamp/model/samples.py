@@ -4,15 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tracelamp.common.runfolder import SampledFrame
 from tracelamp.model.arrays import NONE
-
-
-class SampledFrame(NamedTuple):
-    function: str
-    path: str
-    line: int
-    role: str
-    source: str
 
 
 class Seen(NamedTuple):

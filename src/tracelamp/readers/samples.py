@@ -3,9 +3,9 @@
 import msgspec
 
 from tracelamp.common.findings import Finding
-from tracelamp.common.runfolder import CONTENDED, CUT, SAMPLES
+from tracelamp.common.runfolder import CONTENDED, CUT, SAMPLES, SampledFrame
 from tracelamp.model.arrays import NONE
-from tracelamp.model.samples import SampledFrame, Samples, Seen, Sum
+from tracelamp.model.samples import Samples, Seen, Sum
 
 _LONGEST_NS = 2**55
 _WORTH_SAYING = 0.25

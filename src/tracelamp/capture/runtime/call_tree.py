@@ -5,9 +5,8 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from tracelamp.capture.runtime.sampled_frames import SampledFrame
 from tracelamp.common import roles
-from tracelamp.common.runfolder import BLOCK, CUT, appearing_whole
+from tracelamp.common.runfolder import BLOCK, CUT, SampledFrame, appearing_whole
 
 # The last third is kept for lines that can own time, so that those of a late stage still find room.
 MOST_NODES = 15_000

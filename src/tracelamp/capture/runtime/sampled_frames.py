@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tracelamp.capture.runtime.frames import Code
 from tracelamp.capture.runtime.source import enclosing_blocks, source_line
 from tracelamp.common import roles
-from tracelamp.common.runfolder import BLOCK, PACKAGE, PROFILER
+from tracelamp.common.runfolder import BLOCK, PACKAGE, PROFILER, SampledFrame
 from tracelamp.common.text import encodable
 
 _MOST_REMEMBERED = 20_000
@@ -17,14 +17,6 @@ _MOST_REMEMBERED = 20_000
 _OUR_WORK = ("tracelamp.capture.runtime.guard", "tracelamp.capture.lines.", "tracelamp.capture.session")
 
 Place = tuple[CodeType, int | None, dict[str, Any]]
-
-
-class SampledFrame(NamedTuple):
-    function: str
-    path: str
-    line: int
-    role: str
-    source: str
 
 
 OUR_OWN = SampledFrame("[profiler]", "", 0, PROFILER, "")

@@ -8,14 +8,13 @@ from functools import partial
 
 from tracelamp.capture.policy.state import Policy
 from tracelamp.capture.runtime import snapshots, switch_interval
-from tracelamp.capture.runtime.sampled_frames import Place, SampledFrame, SampledFrames
+from tracelamp.capture.runtime.sampled_frames import Place, SampledFrames
 from tracelamp.capture.runtime.store import Store
 from tracelamp.capture.runtime.threads import cpu_ns
-from tracelamp.common.runfolder import BEFORE_WORK, BETWEEN_STEPS, CONTENDED, EVAL_MODE
+from tracelamp.common.runfolder import BEFORE_WORK, BETWEEN_STEPS, CONTENDED, EVAL_MODE, SampledFrame
 
-_SECONDS = (
-    0.03  # A sample holds the job up for about 0.25 ms, most of which is the two threads waking each other.
-)
+# A sample holds the job up for about 0.3 ms, most of which is the two threads waking each other.
+_SECONDS = 0.04
 # A long run has samples to spare, so after this it takes fewer.
 _LONG_RUN_NS, _LONG_RUN_SECONDS = 300 * 10**9, 0.1
 # Its multiples spread evenly, so the samples keep in step with no loop, and the job's `random` is left alone.

@@ -4,8 +4,7 @@ import re
 
 from tracelamp.common import roles
 from tracelamp.common.memo import memoized
-from tracelamp.common.runfolder import BLOCK
-from tracelamp.model.samples import SampledFrame
+from tracelamp.common.runfolder import BLOCK, SampledFrame
 
 # Beside phases, a frame can say that it runs a test, makes training data, turns gradients off or waits for ranks.
 TEST, ROLLOUT, NO_GRAD, COLLECTIVE = "test", "rollout", "no grad", "collective"
