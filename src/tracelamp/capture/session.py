@@ -108,6 +108,8 @@ class Session:
         return [*others, LinesBackend(self.working_folder, offered, others, self.helper_threads())]
 
     def entered(self, state: State, source: Source) -> None:
+        if state is State.RECORDING:
+            self._sampler.window_opens()
         if state is State.STOPPED:
             self._remove()
         elif source:

@@ -158,7 +158,7 @@ _RECORDING = {
     "samples-biased": Entry(
         "info",
         "processes",
-        "Other Python threads were busy, so Python that runs for under 5 ms between operators is counted "
+        "Other threads were busy or a window was open, so Python that runs for under 5 ms is counted "
         "to the next operator's line in the wall time. Phases are not affected.",
         "Go by the host metric for such lines.",
     ),

@@ -42,7 +42,7 @@ MEMORY_FIELDS = ("step", "host_bytes", "allocated_bytes", "reserved_bytes", "rec
 MEMORY_RECORD = struct.Struct(f"<{len(MEMORY_FIELDS)}q")
 
 # Bits that say what else was true as a sample was taken: the job had called no model and begun no step; it was
-# between two steps; its model was in eval() mode; other threads were busy; the stack was cut to stay in bounds.
+# between two steps; its model was in eval() mode; the switch interval was long; the stack was cut to fit.
 BEFORE_WORK, BETWEEN_STEPS, EVAL_MODE, CONTENDED, CUT = (1 << bit for bit in range(5))
 # Roles that only the frames of samples have.
 BLOCK, PACKAGE, PROFILER = "block", "package", "profiler"

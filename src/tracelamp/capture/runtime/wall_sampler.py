@@ -11,6 +11,7 @@ from tracelamp.capture.runtime import snapshots, switch_interval
 from tracelamp.capture.runtime.sampled_frames import Place, SampledFrames
 from tracelamp.capture.runtime.store import Store
 from tracelamp.capture.runtime.threads import cpu_ns
+from tracelamp.common.lifecycle import State
 from tracelamp.common.runfolder import BEFORE_WORK, BETWEEN_STEPS, CONTENDED, EVAL_MODE, SampledFrame
 
 # A sample holds the job up for about 0.3 ms, most of which is the two threads waking each other.
@@ -41,7 +42,7 @@ class WallSampler:
         self._first_thread, self._source = threading.get_ident(), policy.steps.source
         self._began_ns = self._sampled_ns = self._due_ns = time.perf_counter_ns()
         self._early: list[_Snapshot] = []
-        self._last: tuple[list[SampledFrame], int] = [_NOT_SAMPLED], BEFORE_WORK
+        self._last: tuple[list[SampledFrame], int, int] = [_NOT_SAMPLED], BEFORE_WORK, 0
         self._alarm, self._ended = _thread.allocate_lock(), _thread.allocate_lock()
         self._is_started = self._is_stopped = False
 
@@ -50,7 +51,7 @@ class WallSampler:
             return
         self._is_started = True
         if time.perf_counter_ns() - self._began_ns > _SECONDS * 1e9:
-            self._count_last(0, time.perf_counter_ns())
+            self._count_last(time.perf_counter_ns())
         self._alarm.acquire()
         self._ended.acquire()
         try:
@@ -65,7 +66,11 @@ class WallSampler:
         if was_running and not in_forked_child:
             self._alarm.release()
             if self._ended.acquire(timeout=1):
-                self._count_last(self._policy.steps.finished, time.perf_counter_ns())
+                self._count_last(time.perf_counter_ns())
+        switch_interval.restore(self)
+
+    def window_opens(self) -> None:
+        """A window must see the job's threads take turns as they usually do."""
         switch_interval.restore(self)
 
     def catch_up(self) -> None:
@@ -116,9 +121,9 @@ class WallSampler:
         if (
             now_ns > self._due_ns + _LATE_NS
         ):  # The call that held the GIL began somewhere before this was due.
-            self._count_last(step, (self._sampled_ns + self._due_ns) // 2)
+            self._count_last((self._sampled_ns + self._due_ns) // 2)
         # A short interval would make busy threads take turns more often. With none, only we wait for the GIL.
-        if self._others.are_busy(thread):
+        if self._others.are_busy(thread) or policy.state is State.RECORDING:
             flags |= CONTENDED
             switch_interval.restore(self)
         else:
@@ -126,13 +131,13 @@ class WallSampler:
         if steps.source is not self._source:
             self._source = steps.source
             self._store.samples.restart_steps()
-        self._last = list(self._frames.of(places[::-1])), flags
-        self._count_last(step, now_ns)
+        self._last = list(self._frames.of(places[::-1])), flags, step
+        self._count_last(now_ns)
 
-    def _count_last(self, step: int, now_ns: int) -> None:
+    def _count_last(self, now_ns: int) -> None:
         if now_ns > self._sampled_ns:
             before_ns, self._sampled_ns = self._sampled_ns, now_ns
-            self._store.samples.add(*self._last, step, now_ns - before_ns)
+            self._store.samples.add(*self._last, now_ns - before_ns)
 
 
 class _OtherThreads:
