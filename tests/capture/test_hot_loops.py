@@ -12,7 +12,7 @@ CASES = """
     import copy, json, re, sys, time, warnings
     import torch, tracelamp
     torch.set_num_threads(1)
-    x, COUNT, facts = torch.ones(4), 100_000, {}
+    x, COUNT, facts = torch.ones(4).sin(), 100_000, {}  # A first call can wait for the disk.
 
     def small(value):
         return value + 1  # small
