@@ -16,14 +16,6 @@ def advice_of(report):
     return {given["code"]: given for given in report["advice"] if given["code"] in OF_THE_RUN}
 
 
-def assert_shares_agree(script, *phases):
-    wall, timers = times(script.run, "phase", "wall"), script.timers
-    for phase in phases:
-        assert wall.get(phase, 0) / sum(wall.values()) == pytest.approx(
-            timers[phase] / timers["all"], abs=0.05
-        )
-
-
 @pytest.fixture(scope="module")
 def plain(job):
     return job("plain", 4, 0.5, 0.4)
@@ -40,11 +32,8 @@ def test_a_plain_loop_leads_with_its_start_up(plain):
         "evaluation-heavy": plain.line("score"),
         "checkpoint-stall": plain.line("save"),
     }
-    assert_shares_agree(plain, "startup", "evaluation", "checkpoint")
+    plain.assert_shares_agree()
     run = report["whole_run"]
-    assert run["first_step_ns"] / run["duration_ns"] == pytest.approx(
-        plain.timers["startup"] / plain.timers["all"], abs=0.05
-    )
     assert run["imports"][0]["package"] == "torch"
     assert [(at["phase"], at["count"], at["every"]) for at in run["slow_steps"][:2]] == [
         ("evaluation", 4, 15),

@@ -8,11 +8,6 @@ from torch.utils.checkpoint import checkpoint
 import tracelamp
 
 
-def share(script, phase):
-    wall = times(script.run, "phase", "wall")
-    return wall.get(phase, 0) / sum(wall.values())
-
-
 def own_rows(script, file):
     """The text of the trainer's lines that own host time."""
     (window, *_), lines = script.run._view.windows, times(script.run, "line", "host")
@@ -28,8 +23,7 @@ def test_a_trainer_that_mostly_evaluates(job):
     script = job("trainer", 500)
     verdict = script.report["verdict"]
     assert verdict.startswith("evaluation-heavy, in Trainer.") and script.line("train") in verdict
-    for phase in ("startup", "evaluation", "checkpoint"):
-        assert share(script, phase) == pytest.approx(script.timers[phase] / script.timers["all"], abs=0.05)
+    script.assert_shares_agree()
     rows = own_rows(script, "transformers/trainer.py")
     assert all(work in rows for work in ("optimizer.step()", "clip_grad_norm_", "self.log("))
     host = times(script.run, "line", "host")
@@ -48,8 +42,7 @@ def test_a_lightning_fit_that_mostly_validates_and_saves(job):
         script.line("upload"),
     )
     assert script.report["verdict"].startswith("evaluation-heavy")
-    for phase in ("startup", "evaluation", "checkpoint"):
-        assert share(script, phase) == pytest.approx(script.timers[phase] / script.timers["all"], abs=0.05)
+    script.assert_shares_agree()
     rows = own_rows(script, "lightning/pytorch/")
     assert all(work in rows for work in ("optimizer.step(", "clip_grad_by_norm", "log_metrics"))
 
