@@ -23,7 +23,7 @@ from tracelamp.analysis.utilisation import CategoryTime, Utilisation, categories
 from tracelamp.analysis.view import View
 from tracelamp.analysis.whole_run import WholeRun, whole_runs
 from tracelamp.common.findings import Finding
-from tracelamp.common.stages import SERVING_STAGES
+from tracelamp.common.stages import is_serving
 from tracelamp.measures.allocations import Allocations, MemoryUse
 from tracelamp.measures.breakdown import BUSY_PARTS, Breakdown, StepParts
 from tracelamp.measures.device_time import DeviceTime, DeviceUse
@@ -193,9 +193,7 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
 
 def _growth(view: View) -> Growth | None:
     """The greatest of any rank's. A server's cache is meant to grow."""
-    histories = [
-        at for at in view.histories if view.is_whole_run and set(SERVING_STAGES).isdisjoint(at.stages)
-    ]
+    histories = [at for at in view.histories if view.is_whole_run and not is_serving(at.stages)]
     return max(filter(None, map(growth, histories)), key=lambda at: at.total_bytes, default=None)
 
 

@@ -85,7 +85,8 @@ def others(wall: Wall, steps: int, recorded: Recorded) -> Iterator[Cause]:
         is_long = time[node] >= visits * max(LEAST_VISIT_NS, recorded.usual_ns / 2)
         is_rare = is_long and counts[node] >= _LEAST_SAMPLES * visits and seen.steps <= min(visits, steps / 2)
         is_unseen = bool(recorded.lines) and f"{frame.path}:{frame.line}" not in recorded.lines
-        is_apart = is_unseen and not any(seen.first_step <= at <= seen.last_step for at in recorded.steps)
+        spans_a_recorded_step = any(seen.first_step <= at <= seen.last_step for at in recorded.steps)
+        is_apart = is_unseen and not spans_a_recorded_step
         is_unlike = time[node] >= _SLOWER * recorded.step_ns * (seen.last_step - seen.first_step + 1)
         is_own = frame.role == "user" and is_apart and (is_unlike or contexts[node].is_test)
         # A branch that is taken now and then often does several things in turn.
@@ -97,10 +98,7 @@ def others(wall: Wall, steps: int, recorded: Recorded) -> Iterator[Cause]:
             cause = _described(wall, contexts[node].in_step, node, time, time[node])
             cause.is_recorded = (
                 {cause.line, cause.called_at or cause.line} <= recorded.lines
-                and (
-                    seen.first_step >= steps
-                    or any(seen.first_step <= at <= seen.last_step for at in recorded.steps)
-                )
+                and (seen.first_step >= steps or spans_a_recorded_step)
                 and (cause.function is None or not is_unseen)
             )
             cause.holds_steps = seen.steps > 2 * visits

@@ -69,7 +69,7 @@ class View:
 
     def shown_time(self, window: Summary) -> Intervals | None:
         """That of the selected steps. None where no filter on steps is given."""
-        if self.selection.step is None and self.selection.stage is None:
+        if self.is_whole_run:
             return None
         return Intervals.of_pairs((step.start, step.start + step.duration) for step in self.steps(window))
 
@@ -96,7 +96,7 @@ class View:
         }
 
     def filtered(self, window: Summary, work: Work) -> Work:
-        if self.selection.step is not None or self.selection.stage is not None:
+        if not self.is_whole_run:
             work = work.take(self.admitted(window, work.step))
         return work.take(where.matching(window, work, self.selection.where)) if self.selection.where else work
 

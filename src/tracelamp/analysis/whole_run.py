@@ -71,7 +71,7 @@ def _whole_run(history: History, log: Array, points: int) -> WholeRun:
     return WholeRun(
         rank=history.rank,
         steps=steps,
-        median_ns=_quantile(usual, 0.5) or 0,
+        median_ns=median_ns(usual),
         p99_ns=_quantile(usual, 0.99) or 0,
         longest_ns=int(log["longest_ns"].max()),
         data_wait_ns=int(usual["data_wait_ns"].sum() // usual["count"].sum())

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
@@ -27,6 +28,10 @@ class Label(NamedTuple):
 
 
 UNLABELLED = Label()
+
+
+def is_serving(stages: Iterable[str]) -> bool:
+    return any(stage in SERVING_STAGES for stage in stages)
 
 
 def label_text(label: object) -> str | None:

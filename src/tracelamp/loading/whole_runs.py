@@ -2,7 +2,7 @@
 
 import signal
 
-from tracelamp.common.stages import SERVING_STAGES
+from tracelamp.common.stages import is_serving
 from tracelamp.common.text import encodable
 from tracelamp.loading import ranks
 from tracelamp.loading.own import OwnProcess
@@ -48,7 +48,7 @@ def _add_samples(recording: Recording, process: OwnProcess, rank: int) -> None:
     recording.findings += findings
     if samples.sums:
         manifest, source = process.manifest, encodable(str(process.folder))
-        serves = not set(SERVING_STAGES).isdisjoint(manifest.stages)
+        serves = is_serving(manifest.stages)
         trains = "train" in manifest.stages or (manifest.step_source in _TRAINING_SOURCES and not serves)
         recording.sampled.append(
             SampledRun(

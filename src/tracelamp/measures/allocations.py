@@ -104,7 +104,8 @@ def _device(attributed: Attributed, name: str, rows: Array) -> DeviceMemory:
     # The CPU allocator's own total counts blocks that earlier windows saw allocated and never saw freed.
     has_total, tensors = name != "CPU" and bool((events.total >= 0).all()), attributed.trace.tensors
     listed = {at.address: at for at in tensors or () if at.device == name}
-    made_here = set(events.address[is_allocation & (ended_at == count)].tolist())
+    is_kept = is_allocation & (ended_at == count)
+    made_here = set(events.address[is_kept].tolist())
     earlier = [at for at in listed.values() if at.address not in made_here]
     level = events.total if has_total else np.cumsum(change) + sum(at.bytes for at in earlier)
     peak = int(level.argmax())
@@ -117,15 +118,12 @@ def _device(attributed: Attributed, name: str, rows: Array) -> DeviceMemory:
     step_ends = np.array([step.start + step.duration for step in attributed.trace.steps], np.int64)
     before = level[0] - change[0]
 
-    def alive_after(event: int) -> Work:
-        return owners.take(is_allocation & (np.arange(count) <= event) & (ended_at > event)).summed()
-
     return DeviceMemory(
         device=name,
         peak_bytes=int(level[peak]),
         peak_time=int(events.time[peak]),
-        alive_at_peak=alive_after(peak),
-        kept=alive_after(count - 1),
+        alive_at_peak=owners.take(is_alive).summed(),
+        kept=owners.take(is_kept).summed(),
         at_step_ends=np.append(before, level)[np.searchsorted(events.time, step_ends)],
         curve=_thinned(events.time, level),
         unmatched_frees=int((events.bytes < 0).sum() - (events.bytes[ended_at[ended]] < 0).sum()),

@@ -11,7 +11,7 @@ from tracelamp.analysis.growth import Growth
 from tracelamp.analysis.run_time import RunTime
 from tracelamp.analysis.slowdown import slowdown
 from tracelamp.analysis.view import View
-from tracelamp.common.stages import SERVING_STAGES
+from tracelamp.common.stages import is_serving
 
 
 def weighed(
@@ -60,7 +60,7 @@ def _of_the_run(view: View, steps: Diagnosis, run: RunTime | None) -> Iterator[t
         if run and not is_known:  # Otherwise the recorded steps say more of the same fault.
             lead = whole_run.lead(given, cause, run.rank if len(view.sampled) > 1 else None)
             yield given, f"{lead} {whole_run.is_not_typical(run, cause) if view.windows else ''}".rstrip()
-    serves = any(set(SERVING_STAGES) & set(at.stages) for at in view.histories)
+    serves = any(is_serving(at.stages) for at in view.histories)
     is_explained = run and any(at.holds_steps for at in run.slow_steps)
     # A loader that has run out of the batches that it had ready slows the later steps too.
     if not (serves or is_explained or any(at.code == "input-bound" for at in steps.advice)) and (

@@ -8,6 +8,7 @@ from time import perf_counter_ns
 
 from tracelamp.capture.policy.orders import LogStep
 from tracelamp.capture.runtime.processor import private_bytes
+from tracelamp.capture.runtime.steplog import append_after
 from tracelamp.common.runfolder import MEMORY_RECORD
 
 # After each this many readings they are twice as many steps apart. A week of 10 ms steps takes about 2 MB.
@@ -49,9 +50,8 @@ class MemoryLog:
     def flush(self, path: Path) -> None:
         with self._flushing:
             if data := bytes(self._unwritten):
-                with path.open("ab") as file:
-                    file.truncate(self._written)  # After a restart, or half a write.
-                    self._written += file.write(data)
+                append_after(path, self._written, data)
+                self._written += len(data)
                 del self._unwritten[: len(data)]
 
     def _grows(self, level: int | None) -> bool:

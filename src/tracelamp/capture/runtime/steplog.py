@@ -15,6 +15,13 @@ _NO_STAGE = -1
 _COUNT, _TIME, _LONGEST, _WAIT, _RECORDED = 1, 2, 3, 4, 6  # In runfolder.STEP_FIELDS.
 
 
+def append_after(path: Path, written: int, data: bytes) -> None:
+    with path.open("ab") as file:
+        if os.fstat(file.fileno()).st_size != written:  # A restart, or half a write.
+            file.truncate(min(written, os.fstat(file.fileno()).st_size))
+        file.write(data)
+
+
 class StepLog:
     """`add` and `restart` need the guard. `flush` must not have it: a disk can be slow."""
 
@@ -70,10 +77,7 @@ class StepLog:
         """What cannot be written now is kept for the next time."""
         with self._flushing:
             data = bytes(self._unwritten)
-            with path.open("ab") as file:
-                if os.fstat(file.fileno()).st_size != self._written:  # A restart, or half a write.
-                    file.truncate(min(self._written, os.fstat(file.fileno()).st_size))
-                file.write(data)
+            append_after(path, self._written, data)
             self._written += len(data)
             del self._unwritten[: len(data)]
 

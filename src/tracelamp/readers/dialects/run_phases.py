@@ -2,7 +2,6 @@
 
 import re
 
-from tracelamp.common import roles
 from tracelamp.common.memo import memoized
 from tracelamp.common.runfolder import BLOCK, SampledFrame
 
@@ -48,7 +47,7 @@ def said_by(frame: SampledFrame) -> tuple[str, bool]:
     if frame.role not in ("user", BLOCK):
         place = f"{frame.path}:{name}"
         return next((said for said, known in _INSTALLED.items() if re.fullmatch(known, place)), ""), False
-    if name == "forward" and not roles.is_framework_code(frame.role):
+    if name == "forward" and frame.role == "user":
         return "forward", False
     code = _NOT_CODE.sub("", frame.source).lower()
     by_function = (said for said, known in _FUNCTIONS.items() if re.fullmatch(known, name.lower()))
