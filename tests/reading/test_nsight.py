@@ -1,8 +1,7 @@
 import gzip
-import sqlite3
-from contextlib import closing
 
 import pytest
+from format_samples import database
 from support import cli, findings, times
 
 import tracelamp
@@ -20,12 +19,6 @@ EXPORT = f"""
     CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, "end", deviceId, streamId, correlationId, globalPid, shortName);
     INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (30, 37, 0, 7, 1, {FIRST}, 1), (30, 41, 1, 7, 1, {SECOND}, 1);
 """
-
-
-def database(path, script):
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript(script)
-    return path
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
@@ -60,3 +53,26 @@ def test_other_and_damaged_databases(tmp_path):
 def test_nsights_own_doubts_are_passed_on(tmp_path):
     doubt = "CREATE TABLE DIAGNOSTIC_EVENT (text); INSERT INTO DIAGNOSTIC_EVENT VALUES ('Not all NVTX events collected');"
     assert findings(tracelamp.load(database(tmp_path / "a", EXPORT + doubt)))["events-may-be-lost"] == 1
+
+
+def test_start_and_end_ranges_take_no_kernel_from_a_pushed_one(tmp_path):
+    def with_ranges(name, *edges):
+        rows = ", ".join(f"({start}, {end}, 60, 'request', NULL, {FIRST + 5})" for start, end in edges)
+        return tracelamp.load(
+            database(tmp_path / name, f"{EXPORT} INSERT INTO NVTX_EVENTS VALUES {rows};"), rank=0
+        )
+
+    assert times(with_ranges("nested", (5, 30)), "op,range") == {("aten::mm", "request"): 7}
+    overlapping = with_ranges("overlapping", (5, 30), (8, 90))
+    assert times(overlapping, "op,range") == {("aten::mm", "[no range]"): 7}
+    assert findings(overlapping, "info")["ranges-not-nested"] == 2
+
+
+def test_a_range_around_backward_owns_the_launches_of_the_thread_that_it_waits_for(tmp_path):
+    more = f"""
+        INSERT INTO NVTX_EVENTS VALUES (100, 200, 59, 'backward', NULL, {FIRST + 5});
+        INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (110, 115, {FIRST + 6}, 2, 2), (120, 125, {FIRST + 6}, 3, 2);
+        INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (130, 140, 0, 7, 2, {FIRST}, 1), (140, 150, 0, 7, 3, {FIRST}, 1);
+    """
+    run = tracelamp.load(database(tmp_path / "a", EXPORT + more), rank=0)
+    assert times(run, "op") == {"backward": 20, "aten::mm": 7}

@@ -10,7 +10,7 @@ PROGRAM_ID = 2**63 + 5
 built = messages(
     "built",
     Space="1 planes:Plane*",
-    Plane="2 name:string, 3 lines:Line*, 4 kinds:Entry*, 5 stat_names:Entry*",
+    Plane="2 name:string, 3 lines:Line*, 4 kinds:Entry*, 5 stat_names:Entry*, 6 stats:Stat*",
     Entry="1 key:int64, 2 value:Kind",
     Kind="2 name:string, 5 stats:Stat*",
     Line="2 name:string, 4 events:Event*",
@@ -25,7 +25,7 @@ def instruction(number, name, opcode, line=0, **more):
     return {"id": number, **described, "metadata": metadata, **more}
 
 
-def gpu_run(tmp_path, thunks):
+def gpu_run(tmp_path, thunks, dropped=0):
     fused = [instruction(1, "e", "exponential", 7), instruction(2, "r", "reduce", 8, operands=[1])]
     entry = [
         instruction(3, "zeros", "broadcast"),
@@ -59,7 +59,8 @@ def gpu_run(tmp_path, thunks):
             "name": "/device:GPU:0",
             "lines": [{"name": "Stream #1", "events": events}, {"name": "XLA Ops", "events": events}],
             "kinds": entries(*(name for name, _ in thunks)),
-            "stat_names": entries("hlo_op", "program_id"),
+            "stat_names": entries("hlo_op", "program_id", "dropped_traces"),
+            "stats": [{"key": 3, "unsigned": dropped}],
         },
     ]
     return tracelamp.load(write(tmp_path, built.Space(planes=planes).SerializeToString()))
@@ -92,3 +93,7 @@ def test_inferred_owners_and_programs_without_lines_are_findings(tmp_path):
         gpu_run(tmp_path, [("reduce_fusion_1", "reduce_fusion.1")]), "info"
     )
     assert findings(gpu_run(tmp_path, [("other_fusion", "other_fusion")]))["no-hlo-metadata"] == 1
+
+
+def test_dropped_traces_are_an_error(tmp_path):
+    assert findings(gpu_run(tmp_path, [("k", "copy.2")], dropped=3), "error") == {"event-cap": 1}

@@ -213,3 +213,28 @@ def test_an_update_outside_jit_is_launch_bound_and_has_not_recompiled(tmp_path):
     assert (first["code"], first["line"]) == ("launch-bound", script.line("update"))
     assert "jax.jit" in first["remedy"]
     assert "recompiled" not in findings(run)
+
+
+def test_a_span_inside_jit_is_a_scope_and_an_annotation_there_gets_a_hint(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        import jax, jax.numpy as jnp, tracelamp
+
+        @jax.jit
+        def step(x):
+            with tracelamp.span("mixer"):
+                x = x @ x
+            with jax.profiler.TraceAnnotation("lost"):  # inside
+                return jnp.sort(x)
+
+        x = jnp.ones((200, 200))
+        for _ in range(10):
+            with jax.profiler.TraceAnnotation("outside"):
+                step(x).block_until_ready()
+        """,
+    )
+    run = script.record()
+    assert times(run, "module,op")["mixer", "dot_general"] > 0
+    (hint,) = (at for at in run.findings if at["code"] == "annotation-in-jit")
+    assert hint["message"].endswith(f"({script.line('inside')})") and "named_scope" in hint["remedy"]

@@ -201,3 +201,13 @@ def test_lightnings_own_sample_models_have_lines(package, out):
     )
     (line,) = (line for op, line in times(tracelamp.load(out), "op,line") if op == "aten::addmm")
     assert "demos/boring_classes.py:" in line
+
+
+def test_a_resumed_fit_with_no_step_left_says_so(package, out, tmp_path):
+    trainer = package.Trainer(max_steps=3, accelerator="cpu", **QUIET)
+    trainer.fit(model_of(package), batches(5))
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    resumed = package.Trainer(profiler=profiler(out), max_steps=3, accelerator="cpu", **QUIET)
+    resumed.fit(model_of(package), batches(5), ckpt_path=tmp_path / "last.ckpt")
+    found = findings(tracelamp.load(out))
+    assert "no-step-left" in found and "steps-not-recognised" not in found

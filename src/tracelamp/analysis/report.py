@@ -26,6 +26,7 @@ from tracelamp.common.findings import Finding
 from tracelamp.common.stages import is_serving
 from tracelamp.measures.allocations import Allocations, MemoryUse
 from tracelamp.measures.breakdown import BUSY_PARTS, Breakdown, StepParts
+from tracelamp.measures.contents import Contents
 from tracelamp.measures.device_time import DeviceTime, DeviceUse
 from tracelamp.measures.idle_gaps import IdleGap, IdleGaps
 from tracelamp.measures.launch_sizes import LaunchSize
@@ -148,6 +149,7 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
     kernels = {row.owners[0] for row in tops["kernel"].rows} | {
         rate.kernel for rate in rates[:MOST_RATES] if rate.kernel
     }
+    is_a_job = Contents.merge(view.selected).is_of_a_framework
     run, failure, grown = run_time(view), failed(view), _growth(view)
     return Report(
         metric=metric,
@@ -169,7 +171,8 @@ def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
         cluster=together,
         breakdown=parts,
         path_shares={
-            str(cause): share for cause, share in zip(Cause, view.paths.whole_steps.shares(), strict=True)
+            str(cause): share * is_a_job
+            for cause, share in zip(Cause, view.paths.whole_steps.shares(), strict=True)
         },
         idle_gaps=IdleGaps.merge(view.selected),
         is_mostly_uncaptured=is_mostly_uncaptured(view.works(metric)),

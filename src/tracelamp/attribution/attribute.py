@@ -6,6 +6,7 @@ import numpy as np
 
 from tracelamp.attribution import handoffs, stream_waits, syncs, threads
 from tracelamp.attribution.backward import backward_nodes, calling_stacks
+from tracelamp.attribution.callers import calling_ranges
 from tracelamp.attribution.costs import costed_spans
 from tracelamp.attribution.owners import owners_of
 from tracelamp.attribution.paths import Merger, SpanPath
@@ -67,13 +68,19 @@ class _Attribution:
         autograd = np.zeros(len(trace.spans), np.int8)
         autograd[forward[forward >= 0]] = _MAKES_NODE
         autograd[nodes[forward >= 0]] = _LINKED_NODE
-        for thread in hosts:
-            self._add_callers_python(thread, nodes, forward)
-            self._number_paths(thread, autograd[thread.rows])
-        continues_from = none(len(trace.spans))
-        continues_from[nodes[forward >= 0]] = self._forward_stacks(forward[forward >= 0])
-
         main = self._main = threads.main_track(trace, nodes)
+        main_first, within = sorted(hosts, key=lambda thread: thread.track != main), none(len(trace.spans))
+        for thread in main_first:
+            self._add_callers_python(thread, nodes, forward)
+            has_nodes = bool((trace.spans.track[nodes] == thread.track).any())
+            caller = calling_ranges(trace, thread, main_first[0], has_nodes)
+            self._number_paths(thread, autograd[thread.rows], caller)
+            if has_nodes:
+                within[thread.rows] = self._ranges_around(thread, caller)
+        continues_from, linked = none(len(trace.spans)), nodes[forward >= 0]
+        continues_from[linked] = self._forward_stacks(forward[forward >= 0], within[linked])
+        del main_first, within
+
         working, self._memory.step = self._working_tracks(hosts), steps.at(trace.memory.time)
         trace.findings += self._left_out([thread for thread in hosts if thread.track not in working])
         host_parts = []
@@ -144,7 +151,15 @@ class _Attribution:
                 names.append(trace.tracks[thread.track].name)
         return [Finding("threads-left-out", len(names), some_of(names))] if names else []
 
-    def _number_paths(self, thread: Thread, autograd: Array) -> None:
+    def _ranges_around(self, thread: Thread, caller: Array) -> Array:
+        """The row of each span's innermost annotation, on its own thread or else on the calling one."""
+        tree = thread.tree
+        own = _shifted(
+            tree.innermost(self._trace.spans.kind[thread.rows] == Kind.ANNOTATION), thread.rows.start
+        )
+        return np.where(own == NONE, pick(caller, tree.outermost(tree.parent == NONE)), own)
+
+    def _number_paths(self, thread: Thread, autograd: Array, caller: Array) -> None:
         spans, rows, tree = self._trace.spans, thread.rows, thread.tree
         name, kind = spans.name[rows], spans.kind[rows]
         python_depth = np.where(thread.python_depth == threads.ENCLOSES_NOTHING, NONE, thread.python_depth)
@@ -152,10 +167,12 @@ class _Attribution:
         outermost_op = tree.outermost(kind == Kind.OP)
         makers = outermost_op[autograd == _MAKES_NODE]
         autograd[makers[autograd[makers] != _LINKED_NODE]] = _MAKES_NODE
-        path, samples = tree.paths(group(name, kind, autograd, python_depth)[0])
+        called_from = pick(self._path, caller)
+        path, samples = tree.paths(group(name, kind, autograd, python_depth, called_from)[0])
         first = len(self._merger.paths)
         self._path[rows] = path + first
-        columns = (_shifted(pick(path, tree.parent[samples]), first), name[samples], kind[samples])
+        above = _shifted(pick(path, tree.parent[samples]), first)
+        columns = (np.where(above == NONE, called_from[samples], above), name[samples], kind[samples])
         for parent, name_number, kind_number, depth, role in zip(
             *(column.tolist() for column in (*columns, thread.python_depth[samples], autograd[samples])),
             strict=True,
@@ -179,15 +196,21 @@ class _Attribution:
             category=category if kind == Kind.OP or category == "communication" else "",
         )
 
-    def _forward_stacks(self, forward: Array) -> Array:
-        """The stack around each forward operator, less the operators and marked as backward."""
-        merger = self._merger
-        groups, samples = group(self._path[forward], self._python[forward])
-        contexts = zip(
-            self._path[forward[samples]].tolist(), self._python[forward[samples]].tolist(), strict=True
-        )
-        around = (merger.without_trailing(merger.stack(*context), ("op",)) for context in contexts)
-        rows = [merger.stacks.push(row, BACKWARD) for row in around]
+    def _forward_stacks(self, forward: Array, within: Array) -> Array:
+        """The stack around each forward operator, less the operators and marked as backward.
+
+        The range that its node ran `within` follows, if that was opened after the forward operator.
+        """
+        merger, spans = self._merger, self._trace.spans
+        opened = np.where(pick(spans.start, within) > spans.start[forward], pick(spans.name, within), NONE)
+        groups, samples = group(self._path[forward], self._python[forward], opened)
+        columns = (self._path[forward[samples]], self._python[forward[samples]], opened[samples])
+        rows = []
+        for path, python, name in zip(*(column.tolist() for column in columns), strict=True):
+            row = merger.stacks.push(merger.without_trailing(merger.stack(path, python), ("op",)), BACKWARD)
+            rows.append(
+                row if name == NONE else merger.stacks.push(row, Frame("annotation", self._trace.names[name]))
+            )
         stacks: Array = np.array(rows, np.int32)[groups]
         return stacks
 

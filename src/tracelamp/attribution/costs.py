@@ -6,7 +6,9 @@ from tracelamp.attribution.compiling import compiling
 from tracelamp.model.arrays import NONE, Array, find, pick
 from tracelamp.model.costs import UNTYPED_LIST, CostedSpans
 from tracelamp.model.meanings import Meaning
-from tracelamp.model.trace import Kind, Trace, is_device_work
+from tracelamp.model.trace import Kind, Trace, is_device_work, is_runtime_call
+
+_MOST_FLOPS_A_NS = 200_000  # No CPU does 200 TFLOP/s.
 
 
 def costed_spans(trace: Trace, parent: Array) -> CostedSpans:
@@ -16,6 +18,7 @@ def costed_spans(trace: Trace, parent: Array) -> CostedSpans:
         is_typed = np.array([cost.dtype != UNTYPED_LIST for cost in costs.table], np.bool_)
         ops = _outermost(trace, costs.rows[is_typed[costs.cost]])
         ops = ops[~compiling(trace).holds(spans.start[ops])]  # Those ran on fake tensors.
+        ops = ops[_ran_on_the_host(trace, ops)]
         return CostedSpans(ops, ops, _cost_of(trace, ops))
     kernels = np.flatnonzero(spans.kind == Kind.KERNEL).astype(np.int32)
     kernels = kernels[~(Meaning.COLLECTIVE | Meaning.TRANSFER).among(trace.meanings)[spans.name[kernels]]]
@@ -23,6 +26,16 @@ def costed_spans(trace: Trace, parent: Array) -> CostedSpans:
     # Some kernels state a cost of their own.
     call, cost = np.where(call == NONE, kernels, call), np.where(call == NONE, _cost_of(trace, kernels), cost)
     return CostedSpans(kernels[cost != NONE], call[cost != NONE], cost[cost != NONE])
+
+
+def _ran_on_the_host(trace: Trace, ops: Array) -> Array:
+    """An operator that only launched its work has no rate. Where launches went unrecorded, its speed gives it away."""
+    spans = trace.spans
+    flops = np.array([cost.flops for cost in trace.costs.table], np.float64)[_cost_of(trace, ops)]
+    if (flops > _MOST_FLOPS_A_NS * np.maximum(spans.duration[ops], 1_000)).any():
+        return np.zeros(len(ops), np.bool_)
+    launching, _ = calls_around(trace, np.flatnonzero(is_runtime_call(spans.kind)))
+    return ~np.isin(ops, launching)
 
 
 def calls_around(trace: Trace, launches: Array) -> tuple[Array, Array]:

@@ -34,7 +34,8 @@ def find(streams: Streams, main: int, backward_nodes: Array) -> Waits:
     ]
     if not len(streams):
         found += _with_host_collectives(thread, host_collectives(trace, main))
-    elif (spans.stack[streams.rows] != NONE).any():  # XLA's host waits for a program in no runtime call.
+    elif _has_thunks(streams):
+        # XLA's host waits for a program in no runtime call.
         ends = streams.by_end[streams.launch[streams.by_end] != NONE]
         last_of_run = len(ends) - 1 - np.unique(streams.launch[ends][::-1], return_index=True)[1]
         rows = streams.rows[ends[last_of_run]]
@@ -44,6 +45,12 @@ def find(streams: Streams, main: int, backward_nodes: Array) -> Waits:
     elif not Meaning.SYNC.among(trace.meanings).any():  # Some collectors keep only the calls that launch.
         found += [_with_unrecorded_syncs(_Thread(trace, track), streams) for track in sorted(launching)]
     return Waits.joined(*found, _between_spans(trace, trace.handoffs))
+
+
+def _has_thunks(streams: Streams) -> bool:
+    """A replayed graph's kernels state their origin too, in a trace that was read back from our export."""
+    has_origin = streams.trace.spans.stack[streams.rows] != NONE
+    return bool((has_origin & ~streams.means(Meaning.GRAPH_LAUNCH, streams.launch)).any())
 
 
 def waits_for_collectives(trace: Trace, main: int) -> Waits:

@@ -235,6 +235,18 @@ _RECORDING = {
         "A Lightning loop ran, and none of its actions was recognised as a step.",
         "Upgrade tracelamp, and report these names if that does not help.",
     ),
+    "no-step-left": Entry(
+        "warning",
+        "loops",
+        "A Lightning fit resumed from a checkpoint that had already reached its last step, so it ran none.",
+        "Raise max_steps or max_epochs, or resume from an earlier checkpoint.",
+    ),
+    "annotation-in-jit": Entry(
+        "warning",
+        "lines",
+        "A TraceAnnotation is inside a function that JAX traces. It times that tracing, and owns no kernel.",
+        "Use jax.named_scope or tracelamp.span there, and read it with tracelamp top --by module.",
+    ),
     "xla-server-open": Entry(
         "warning",
         "servers",
@@ -280,6 +292,33 @@ _READING = {
         "Some spans were open when recording started or stopped, so their length is not known.",
         "Start and stop recording between steps.",
     ),
+    "ranges-not-nested": Entry(
+        "info",
+        "ranges",
+        "Ranges that were started and ended by id overlap, so they are on a track of their own and own no kernel.",
+        "Use push and pop for ranges that should own kernels.",
+    ),
+    "launches-relinked": Entry(
+        "info",
+        "calls",
+        "The collector gave some runtime calls or kernels a wrong time, thread or id. They were linked by what else "
+        "the trace says.",
+        "None needed.",
+    ),
+    "clocks-disagree": Entry(
+        "warning",
+        "events",
+        "The device's clock and the host's disagree. Device time is right, but idle time, launch delays and the "
+        "critical path cannot be trusted.",
+        "Record again. If it stays, upgrade the GPU's tracing library, or record a shorter window.",
+    ),
+    "collector-blocked": Entry(
+        "warning",
+        "pauses",
+        "The collector's own work held a runtime call while the device was idle. That is not the job's doing, and is "
+        "in no period.",
+        "Give the profiler a warm-up step, so that it gets its buffers before the window.",
+    ),
     "event-cap": Entry(
         "error",
         "files",
@@ -308,8 +347,15 @@ _READING = {
     "not-a-rank": Entry(
         "info",
         "files",
-        "Some traces are of a server's front end or of its graph captures. They are in no total.",
+        "Some traces are of graph captures, or of a process that runs no model, such as a server's front end. "
+        "They are in no total.",
         "Name a file alone to read it for itself.",
+    ),
+    "copy-read": Entry(
+        "warning",
+        "files",
+        "A trace could not be read, so the lesser copy that its profiler wrote beside it was read in its place.",
+        "Copy the trace again, if there is a whole one.",
     ),
     "file-unreadable": Entry(
         "error",
@@ -348,6 +394,39 @@ _AUDIT = {
         "Some launches have no kernel, and not just at the window's end. Device time is too low.",
         "Record fewer steps, so that the device buffer does not fill. If they are the first of a later window, the cause "
         "is CUPTI 12.6 to 13.0: use a build of torch for CUDA 13.1 or later.",
+    ),
+    "graph-incomplete": Entry(
+        "error",
+        "replays",
+        "The host waited long after a graph's last recorded kernel, so its replay is incomplete. The device was not "
+        "idle.",
+        "CUPTI misses all but the first pass of a loop in a graph. Record once with graphs off.",
+    ),
+    "stream-overlap": Entry(
+        "warning",
+        "windows",
+        "Much work overlaps on one stream, which runs in order. Its times or its streams are wrong, or the trace "
+        "holds it twice.",
+        "Go by busy time and not by sums. If the file was merged or converted, use the original.",
+    ),
+    "beyond-trace": Entry(
+        "warning",
+        "kernels",
+        "One kernel goes on long after the rest of the trace, unlike its other runs. It hung, or its end is wrong.",
+        "Record again, and leave its step out with --step meanwhile.",
+    ),
+    "rank-without-work": Entry(
+        "warning",
+        "ranks",
+        "A rank ran no operator or kernel, while others did.",
+        "Check that its profiler recorded its working thread, or leave it out with --rank.",
+    ),
+    "unknown-framework": Entry(
+        "info",
+        "traces",
+        "The trace is of no framework that tracelamp knows. Its spans count as operators, by self time, and it is"
+        " not judged.",
+        "For a machine-learning job, record with tracelamp run.",
     ),
     "launches-missing": Entry(
         "warning",

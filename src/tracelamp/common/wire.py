@@ -1,6 +1,7 @@
 """Just enough of protobuf's wire format for where its library cannot go: inside the job, and cut-off files."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
@@ -29,6 +30,18 @@ def fields(message: memoryview) -> Iterator[Field]:
         size = {VARINT: 0, FIXED64: 8, SIZED: value, FIXED32: 4}[kind]
         yield Field(key >> 3, value, message[at : at + size])
         at += size
+
+
+def whole_fields(message: memoryview, number: int) -> int:
+    """How many bytes at its start are whole sized fields with that number, which is under 16."""
+    at, key = 0, number << 3 | SIZED
+    with suppress(ValueError):
+        while at < len(message) and message[at] == key:
+            size, start = _varint(message, at + 1)
+            if start + size > len(message):
+                break
+            at = start + size
+    return at
 
 
 def nested(message: memoryview, *numbers: int) -> list[memoryview]:

@@ -136,14 +136,18 @@ def _discover(paths: list[str]) -> Discovered | None:
 
 def _united(by_worker: dict[str, Discovered]) -> Discovered:
     """Workers that share a disk find the same files."""
-    sources: dict[tuple[Path, int], Source] = {}
-    for worker, found in by_worker.items():
-        for source in found.sources:
-            sources.setdefault((source.path, source.size), source).workers.append(worker)
+
+    def once(listed: Callable[[Discovered], list[Source]]) -> list[Source]:
+        sources: dict[tuple[Path, int], Source] = {}
+        for worker, found in by_worker.items():
+            for source in listed(found):
+                sources.setdefault((source.path, source.size), source).workers.append(worker)
+        return [sources[key] for key in sorted(sources)]
+
     every = by_worker.values()
     return Discovered(
-        [sources[key] for key in sorted(sources)],
+        once(lambda found: found.sources),
         list({process.folder: process for found in every for process in found.processes}.values()),
-        sorted({path for found in every for path in found.repeats}),
+        once(lambda found: found.repeats),
         list({path: (path, error) for found in every for path, error in found.unreadable}.values()),
     )

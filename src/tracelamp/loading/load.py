@@ -19,6 +19,7 @@ from tracelamp.loading.whole_runs import add_whole_runs
 from tracelamp.loading.windows import Recording, Window
 from tracelamp.measures.contents import Contents
 from tracelamp.model.attributed import Attributed
+from tracelamp.readers import dialects
 
 # Called with the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -37,13 +38,13 @@ def load(
         raise UsageError("Give at least one trace, folder or glob.")
     reading = _Reading(_executor(scheduler), paths)
     found, own = reading.found, reading.own
-    for source in found.sources:
+    for source in found.sources + found.repeats:
         source.step_range = step_range
     reading.read_all(
         progress, with_spans=scheduler is None and len(found.sources) < _SPANS_DROPPED_FROM_SOURCES
     )
     processes, findings = ranks.own_ranks(found.processes, own)
-    findings += [finding for process in processes for finding in process.findings()]
+    findings += reading.findings + [finding for process in processes for finding in process.findings()]
     every = reading.foreign + [window for process in processes for window in own[process.folder]]
     windows, companions = ranks.without_companions(every)
     has_samples = any(process.samples for process in processes) and not found.unreadable
@@ -81,12 +82,40 @@ class _Reading:
         self.found = found = executor.discover(paths)
         self.foreign: list[Window] = []
         self.own: dict[Path, list[Window]] = {process.folder: [] for process in found.processes}
-        self.skipped = [(path, InputError("it repeats other files here.")) for path in found.repeats]
+        self.skipped: list[tuple[Path, InputError]] = []
+        self.findings: list[Finding] = []
         self._executor = executor
         self._deduplicator = Deduplicator()
 
     def read_all(self, progress: Progress | None, *, with_spans: bool) -> None:
-        sources = self.found.sources
+        self._read(self.found.sources, progress, with_spans)
+        stand_ins = self._read_copies_of_unreadable_files(with_spans)
+        self.skipped += [
+            (at.path, InputError("it repeats other files here."))
+            for at in self.found.repeats
+            if at not in stand_ins
+        ]
+
+    def _read_copies_of_unreadable_files(self, with_spans: bool) -> list[Source]:
+        found, used = self.found, []
+        for path, error in list(found.unreadable) if found.repeats else ():
+            failed = {at.name for at, _ in found.unreadable if at.parent == path.parent}
+            whole = {at.path.name for at in found.sources if at.path.parent == path.parent} - failed
+            for copy in found.repeats:
+                name, before = copy.path.name, len(self.foreign)
+                is_its_copy = copy.path.parent == path.parent and dialects.repeats(name, [path.name])
+                if is_its_copy and copy not in used and not dialects.repeats(name, whole):
+                    used.append(copy)
+                    self._read([replace(copy, named=False)], None, with_spans)
+                if len(self.foreign) > before:
+                    found.unreadable.remove((path, error))
+                    self.findings.append(
+                        Finding("copy-read", 1, encodable(f"{name} for {path.name}: {error}"))
+                    )
+                    break
+        return used
+
+    def _read(self, sources: list[Source], progress: Progress | None, with_spans: bool) -> None:
         meter = _Meter(sum(source.size for source in sources), progress)
         for outcome, source in zip(
             self._executor.read(sources, with_spans, meter.advance), sources, strict=True
@@ -113,7 +142,7 @@ class _Reading:
     def _failed(self, source: Source, error: TracelampError) -> None:
         if not isinstance(error, InputError):
             raise error
-        if source.named and len(self.found.sources) == 1:
+        if source.named and len(self.found.sources + self.found.repeats) == 1:
             raise InputError(f"Cannot read {source.path}: {error}") from error
         (self.skipped if isinstance(error, NotATraceError) else self.found.unreadable).append(
             (source.path, error)

@@ -52,27 +52,38 @@ def _evidence(process: OwnProcess, windows: list[Window]) -> _Evidence:
 def without_companions(windows: list[Window]) -> tuple[list[Window], list[Finding]]:
     """Beside its ranks' traces, a server writes those of its graph captures and of its front end."""
     has_server = any(window.steps_are_counted for window in windows)
-    has_replays = any(window.measure(Contents).replays_graphs for window in windows)
+    has_replays = any(
+        window.measure(Contents).replays_graphs and not _only_captures(window) for window in windows
+    )
+    has_workers = any(window.measure(Contents).runs_a_model for window in windows)
     ranks, left_out = [], []
     for window in windows:
         if (has_server or has_replays) and _only_captures(window):
             left_out.append(f"{Path(window.source).name} is a graph capture")
-        elif has_server and _is_front_end(window):
-            left_out.append(f"{Path(window.source).name} is a front end")
+        elif (has_server or has_workers) and _is_front_end(window, has_server):
+            left_out.append(f"{Path(window.source).name} runs no model")
         else:
             ranks.append(window)
     return ranks, [Finding("not-a-rank", len(left_out), some_of(left_out))] if left_out else []
 
 
 def _only_captures(window: Window) -> bool:
+    """A server runs its model before it captures a graph, and may try each graph once."""
     contents = window.measure(Contents)
-    return contents.captures_graphs and not contents.replays_graphs and not window.steps_are_counted
+    tried = 0 if window.process.is_ours else contents.captures_graphs
+    return (
+        bool(contents.captures_graphs) and contents.replays_graphs <= tried and not window.steps_are_counted
+    )
 
 
-def _is_front_end(window: Window) -> bool:
-    works = window.measure(Contents).has_ops or bool(len(window.work["device"]))
-    is_named = dialects.is_front_end(Path(window.source).name)
-    return not window.steps and (is_named or (not works and window.process.rank is None))
+def _is_front_end(window: Window, has_server: bool) -> bool:
+    """An empty trace beside a training job's is a rank whose capture failed."""
+    contents = window.measure(Contents)
+    only_python = not contents.runs_a_model and (
+        has_server or (contents.has_work and not window.process.is_ours)
+    )
+    is_named = dialects.is_front_end(Path(window.source).name) and (has_server or not contents.runs_a_model)
+    return not window.steps and (is_named or (only_python and window.process.rank is None))
 
 
 def of_processes(own: list[OwnProcess], windows: list[Window]) -> list[int]:

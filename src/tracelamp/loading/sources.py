@@ -44,14 +44,14 @@ class Source:
 class Discovered:
     sources: list[Source] = field(default_factory=list)
     processes: list[OwnProcess] = field(default_factory=list)
-    repeats: list[Path] = field(default_factory=list)
+    repeats: list[Source] = field(default_factory=list)
     unreadable: list[tuple[Path, InputError]] = field(default_factory=list)
 
     def renamed(self, rename: Callable[[Path], Path]) -> "Discovered":
         return Discovered(
             [replace(source, path=rename(source.path)) for source in self.sources],
             [replace(process, folder=rename(process.folder)) for process in self.processes],
-            list(map(rename, self.repeats)),
+            [replace(source, path=rename(source.path)) for source in self.repeats],
             [(rename(path), error) for path, error in self.unreadable],
         )
 
@@ -73,15 +73,15 @@ def search(paths: Sequence[str | os.PathLike[str]]) -> Discovered:
             else:
                 found.sources.append(Source(match, named=match == path))
     found.sources = list({source.path.resolve(): source for source in found.sources}.values())
-    found.repeats = _repeats(found)
-    repeats = set(found.repeats)
-    found.sources = [source for source in found.sources if source.path not in repeats]
     found.processes = list({process.folder.resolve(): process for process in found.processes}.values())
     for source in found.sources:
         with suppress(OSError):
             files = source.files()
             source.size = sum(file.stat().st_size for file in files)
             source.is_packed = any(at.suffix in _PACKED for at in files)
+    repeats = set(_repeats(found))
+    found.repeats = [source for source in found.sources if source.path in repeats]
+    found.sources = [source for source in found.sources if source.path not in repeats]
     _read_logs(found.processes)
     return found
 

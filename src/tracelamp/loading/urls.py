@@ -48,7 +48,7 @@ def discover(url: str) -> Discovered:
             mirror.parent.mkdir(parents=True, exist_ok=True)
             mirror.write_bytes(fetched[name] if isinstance(fetched.get(name), bytes) else b"")
         found = search([scratch])
-        for source in found.sources:
+        for source in found.sources + found.repeats:
             names = [local[file] for file in source.files()]
             source.urls = [system.unstrip_protocol(name) for name in names]
             source.size = sum(map(sizes.__getitem__, names))

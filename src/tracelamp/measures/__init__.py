@@ -19,6 +19,7 @@ from tracelamp.measures.losses import Losses
 from tracelamp.measures.measure import Measure
 from tracelamp.measures.path import LocalPath
 from tracelamp.measures.periods import Periods
+from tracelamp.measures.plausibility import Plausibility
 from tracelamp.measures.waste import Waste
 from tracelamp.measures.workers import WorkerTime
 from tracelamp.model.attributed import Attributed
@@ -28,6 +29,7 @@ from tracelamp.model.work import Work
 MEASURES: tuple[type[Measure], ...] = (
     Contents,
     LaunchAudit,
+    Plausibility,
     Periods,
     StepParts,
     DeviceUse,

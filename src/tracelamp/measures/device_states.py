@@ -15,6 +15,8 @@ from tracelamp.model.trace import Kind, is_device_work, paused
 _LEAST_UNRECORDED_NS = 1_000_000
 # Work with no launch that starts this soon after the work before it was queued.
 _BACK_TO_BACK_NS = 20_000
+_LEAST_WAIT_FOR_A_KERNEL_NS = 100_000_000
+_LEAST_KERNELS_TO_SPARE_ONE = 5
 
 
 def launch_times(attributed: Attributed, work: Array) -> Array:
@@ -129,7 +131,7 @@ def _idle_since(busy: Intervals, times: Array) -> Array:
 
 
 def _launches_without_kernels(attributed: Attributed, launches: Array, work: Array) -> tuple[Array, Array]:
-    """The launches whose kernels were lost, and those whose kernels only ran after the window's end."""
+    """The launches whose kernels were lost, and those whose kernels only fell outside the window."""
     spans, parent = attributed.trace.spans, attributed.parent
     delivered = np.zeros(len(spans) + 1, np.bool_)
     launchers = parent[work]
@@ -146,5 +148,26 @@ def _launches_without_kernels(attributed: Attributed, launches: Array, work: Arr
     np.maximum.at(last_delivered, track[has_kernel], launches[has_kernel])
     steps, _ = group(step)
     step_is_empty = (np.bincount(steps, has_kernel)[steps] == 0) & (step != NONE)
-    lost = ~has_kernel & ((launches < last_delivered[track]) | step_is_empty)
+    is_trailing = ~has_kernel & (launches > last_delivered[track])
+    lost = ~has_kernel & (~is_trailing | step_is_empty | _had_time_to_run(attributed, launches, work))
+    # Collectors often miss the one kernel on either side of which they start and stop.
+    began = spans.start[launches]
+    is_graph = Meaning.GRAPH_LAUNCH.among(attributed.trace.meanings[spans.name[launches]])
+    first, last = began[has_kernel].min(initial=2**62), began[has_kernel].max(initial=0)
+    is_first = (began < first) & (has_kernel.sum() >= _LEAST_KERNELS_TO_SPARE_ONE)
+    for at_an_edge in (is_first, began > last) if has_kernel.any() else ():
+        if at_an_edge.sum() == 1:
+            lost &= ~at_an_edge | is_graph | step_is_empty
     return launches[lost], launches[~has_kernel & ~lost]
+
+
+def _had_time_to_run(attributed: Attributed, launches: Array, work: Array) -> Array:
+    """Whether a sync returned after each launch, or the host went on for long beside an idle device."""
+    spans, meaning = attributed.trace.spans, attributed.trace.meanings
+    end = spans.start + spans.duration
+    is_sync = (Meaning.SYNC.among(meaning) & ~Meaning.EVENT_SYNC.among(meaning))[spans.name]
+    last_sync = spans.start[is_sync & (spans.kind == Kind.RUNTIME)].max(initial=NONE)
+    idle_from = np.maximum(end[launches], end[work].max())
+    long = max(_LEAST_WAIT_FOR_A_KERNEL_NS, 10 * int(spans.duration[work].max()))
+    found: Array = (end[launches] <= last_sync) | (spans.start[launches].max(initial=0) - idle_from > long)
+    return found

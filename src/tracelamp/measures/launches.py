@@ -66,7 +66,7 @@ def _findings(activity: Activity) -> list[Finding]:
         findings.append(Finding("launches-missing", orphans, where))
     if early or late:
         sides = [f"{plural(early, 'event')} before"] * bool(early) + [
-            f"{plural(late, 'kernel')} after"
+            f"{plural(late, 'kernel')} outside"
         ] * bool(late)
         findings.append(Finding("ragged-edge", early + late, f"{where}: {' and '.join(sides)}"))
     return findings

@@ -48,6 +48,7 @@ COLUMNS = {
     "stack": np.int32,
     "cost": np.int32,  # This and the next are texts from `encoded.encode`.
     "attributes": np.int32,
+    "unfinished": np.int8,  # 1 for a span that the collector closed as it stopped.
     "link": np.int32,  # 2n at a forward operator and 2n + 1 at its backward node.
 }
 
@@ -80,6 +81,7 @@ class TraceBuilder:
     fused_ops: list[FusedOp] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
+    own_cost: list[tuple[str, int, int]] = field(default_factory=list)  # The collector's: name, start, end.
     memory: MemoryEvents = field(default_factory=lambda: MemoryEvents(*[np.empty(0, np.int64)] * 8))
     tensors: list[LiveTensor] | None = None
     is_memory_snapshot: bool = False
@@ -108,7 +110,9 @@ class TraceBuilder:
         for name, column in self.columns.items():
             self.columns[name] = column[rows]
 
-    def absorb(self, other: "TraceBuilder", shift_ns: int, tracks: dict[Track, Track]) -> None:
+    def absorb(
+        self, other: "TraceBuilder", shift_ns: int, tracks: dict[Track, Track], *, shares_ids: bool = False
+    ) -> None:
         """Adds a second collector's spans of the same process. Only one of the two may have stacks."""
         if len(other.stacks.parent):
             self.stacks, self.lines = other.stacks, other.lines
@@ -122,7 +126,8 @@ class TraceBuilder:
             columns.update(
                 track=numbers[columns["track"]],
                 start=columns["start"] + shift_ns,
-                correlation=np.where(correlation < 0, correlation, correlation + _OTHER_CORRELATIONS_FROM),
+                correlation=correlation
+                + (correlation >= 0) * (0 if shares_ids else _OTHER_CORRELATIONS_FROM),
             )
             self.add(**columns)
         for path, lines in other.source_lines.items():
@@ -142,7 +147,7 @@ class TraceBuilder:
 
     def finish(self) -> Trace:
         """The same events give the same trace, whatever their order in the file."""
-        self._drop_impossible()
+        self.drop_impossible()
         self._take_steps()
         texts, tracks = self._renumber()
         self._sort()
@@ -223,7 +228,7 @@ class TraceBuilder:
             findings=self.findings,
         )
 
-    def _drop_impossible(self) -> None:
+    def drop_impossible(self) -> None:
         start, duration = self.column("start"), self.column("duration")
         if not len(start):
             return
@@ -251,6 +256,7 @@ class TraceBuilder:
             if (number := dialects.step_number(name)) is not None
         }
         steps = [step._replace(number=counted[name]) for name, step in self._take_markers(counted)]
+        steps = self._without_a_stub(sorted(steps, key=_by_start))
         for server in dialects.SERVERS:
             labels = {at: label for name, at in self.names.items() if (label := server.step_label(name))}
             if marked := sorted(self._take_markers(labels), key=lambda pair: _by_start(pair[1])):
@@ -262,6 +268,24 @@ class TraceBuilder:
                 self.steps_are_counted = not self.marks_own_steps
                 break
         self.steps += [] if self.marks_own_steps else steps
+
+    def _without_a_stub(self, steps: list[Step]) -> list[Step]:
+        """The last step() of a profiler opens one more step, in which it only stops."""
+        kind, correlation = self.column("kind"), self.column("correlation")
+        if len(steps) < 2 or self.marks_own_steps or not (kind == Kind.OP).any():
+            return steps
+        later = self.column("start") >= steps[-1].start
+        launches = np.isin(correlation[later & (kind == Kind.RUNTIME)], correlation[is_device_work(kind)])
+        if (later & (kind == Kind.OP)).any() or launches.any():
+            return steps
+        stub, name = steps[-1], self.names["[profiler stopping]"]
+        self.add(
+            track=stub.track, start=[stub.start], duration=stub.duration, kind=Kind.ANNOTATION, name=name
+        )
+        self.findings.append(
+            Finding("step-cut-short", 1, f"step {stub.number} holds no work, and is no step")
+        )
+        return steps[:-1]
 
     def _with_sampling(self, steps: list[Step]) -> list[Step]:
         kind, correlation = self.column("kind"), self.column("correlation")

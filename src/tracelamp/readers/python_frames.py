@@ -1,4 +1,4 @@
-"""Python stacks from other profilers: torch's python_function spans, and old `Call stack` arguments."""
+"""Python stacks from other profilers: torch's and VizTracer's spans for Python calls, and old `Call stack` arguments."""
 
 import re
 from typing import Literal
@@ -12,10 +12,10 @@ from tracelamp.model.meanings import Meaning
 from tracelamp.model.nesting import Nesting, nest
 from tracelamp.model.stacks import Frame, StackBuilder
 from tracelamp.model.trace import Spans, Timeline, Track
-from tracelamp.readers.dialects import xla
+from tracelamp.readers.dialects import viztracer, xla
 from tracelamp.readers.dialects.pytorch import MODULE_FRAME
 
-_FUNCTION = re.compile(r"(.*?)\((\d{1,9})\): (.*)", re.DOTALL)
+_FUNCTION = re.compile(r"(?P<path>.*?)\((?P<line>\d{1,9})\): (?P<name>.*)", re.DOTALL)
 _INSTANCE = re.compile(r"[^.]*_\d+")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _BINDING_OWNER = re.compile(r" of (PyCapsule|pybind11_builtins\.\S+) object")
@@ -97,11 +97,11 @@ class _Parser:
 
 @memoized
 def _python_frame(name: str) -> Frame:
-    match = _FUNCTION.fullmatch(name)
+    match = _FUNCTION.fullmatch(name) or viztracer.FUNCTION.fullmatch(name)
     if match is None:
         if not name.startswith("<built-in"):
             return Frame("python", name, role="user")
         return Frame("python", _BINDING_OWNER.sub("", _ADDRESS.sub("", name)), role="framework")
-    role, path = roles.classify_stripped(match[1], match[3])
+    role, path = roles.classify_stripped(match["path"], match["name"])
     meaning = int(Meaning.AWAITS_RUNTIME) if xla.BLOCKING_FRAME.search(name) else 0
-    return Frame("python", match[3], path, int(match[2]), role, meaning=meaning)
+    return Frame("python", match["name"], path, int(match["line"]), role, meaning=meaning)

@@ -56,10 +56,12 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
         builder.steps.append(
             Step(step.step, began, ended - began, track, step.stage, step.batch_size, step.tokens)
         )
-    for pause in record.pauses:
-        builder.pauses.append(
-            Pause(pause.activity, *clock(np.array([pause.start_ns, pause.end_ns])).tolist())
-        )
+    # Nothing was left out of the trace in these, so they mask nothing.
+    for_own_cost = builder.pauses
+    builder.pauses = [
+        Pause(pause.activity, *clock(np.array([pause.start_ns, pause.end_ns])).tolist())
+        for pause in record.pauses
+    ]
     starts = clock(np.array([span.start_ns for span in record.spans], np.int64))
     builder.add(
         track=track,
@@ -82,6 +84,7 @@ def read_window(folder: Path, process: Process, progress: Progress | None = None
     ]
     _clip(builder, track, start, end)
     masking.mask(builder)
+    builder.pauses += for_own_cost
     return builder
 
 

@@ -1,6 +1,7 @@
 """Perfetto's protobuf trace: every selected span, with its owners and its flows."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any, BinaryIO
 
@@ -19,7 +20,8 @@ from tracelamp.model.nesting import nest
 from tracelamp.model.owners import UNOWNED
 from tracelamp.model.protos import messages
 from tracelamp.model.timelines import frame_spans
-from tracelamp.model.trace import Kind, is_device_work, paused
+from tracelamp.model.trace import Kind, Track, is_device_work, paused
+from tracelamp.readers.perfetto.exported import FINDINGS_TRACK, STATED_KEYS
 from tracelamp.render.lanes import lanes
 from tracelamp.render.names import python_span_name
 
@@ -58,13 +60,23 @@ def write(out: BinaryIO, view: View, *, with_path: bool = False) -> None:
             of_window.write_path(paths[id(window)])
         of_window.write()
     if view.findings:
-        track = writer.track(name="tracelamp findings")
+        track = writer.track(name=FINDINGS_TRACK)
         for finding in view.findings:
             told = writer.arguments(severity=finding.severity, message=finding.message, remedy=finding.remedy)
             writer.event(
                 0, type=_INSTANT, track=track, name=writer.intern("names", finding.code), arguments=told
             )
     writer.flush()
+
+
+def _titles(tracks: list[Track]) -> list[str]:
+    """No two threads or streams share one, so that the file reads back as it was."""
+    plain = [at.name if at.device is None else f"device {at.device} {at.name}" for at in tracks]
+    uses = Counter(title for title, track in zip(plain, tracks, strict=True) if not track.python)
+    return [
+        title if uses[title] < 2 else f"{title} ({at.thread})"
+        for title, at in zip(plain, tracks, strict=True)
+    ]
 
 
 class _Writer:
@@ -113,8 +125,16 @@ class _WindowWriter:
         self._attributed = attributed = window.open()
         self._process = process
         self._offset = offset
+        self._titles = _titles(window.tracks)
         self._selected = view.shown_spans(window, attributed)
-        self._arguments: dict[tuple[int, int], list[Any]] = {}
+        self._arguments: dict[tuple[int, int, bool], list[Any]] = {}
+        trace, launch = attributed.trace, attributed.parent
+        self._is_stated = is_device_work(trace.spans.kind) & (
+            (trace.spans.stack != NONE)
+            | np.isin(launch, trace.graphs.replays)
+            | ~self._selected[launch]
+            | bool(view.selection.where)
+        )
         self._flows: dict[int, list[int]] = {}
         self._ended_flows: dict[int, list[int]] = {}
         edges = attributed.edges
@@ -131,12 +151,10 @@ class _WindowWriter:
         trace, rows = self._attributed.trace, np.flatnonzero(self._selected)
         for number, of_track in runs(trace.spans.track[rows]):
             track, on_track = trace.tracks[number], rows[of_track]
+            name = self._titles[number]
             if track.device is None:
-                self._write_spans(
-                    f"{track.name} Python" if track.python else track.name, on_track, may_nest=True
-                )
+                self._write_spans(f"{name} Python" if track.python else name, on_track, may_nest=True)
             else:
-                name = f"device {track.device} {track.name}"
                 is_work = is_device_work(trace.spans.kind[on_track])
                 self._write_spans(name, on_track[is_work], may_nest=False)
                 self._write_spans(f"{name} marks", on_track[~is_work], may_nest=True)
@@ -160,11 +178,22 @@ class _WindowWriter:
         self._write_marks("Critical path", "critical", named)
 
     def _write_steps(self) -> None:
+        steps, tracks = self._view.steps(self._window), self._window.tracks
         named = [
-            (step.start, step.start + step.duration, f"step {step.number} {step.stage or ''}".rstrip())
-            for step in self._view.steps(self._window)
+            (at.start, at.start + at.duration, f"step {at.number} {at.stage or ''}".rstrip()) for at in steps
         ]
-        self._write_marks("Steps", "step", named)
+        facts = [
+            {
+                "thread" if tracks[at.track].device is None else "device": self._titles[at.track],
+                **{
+                    key: str(size)
+                    for key in ("batch_size", "tokens")
+                    if (size := getattr(at, key)) is not None
+                },
+            }
+            for at in steps
+        ]
+        self._write_marks("Steps", "step", named, facts)
 
     def _write_pauses(self) -> None:
         for activity in ACTIVITIES:
@@ -183,9 +212,15 @@ class _WindowWriter:
                 frames = frame_spans(timeline, trace.python_stacks, self._view.shown_time(self._window))
                 outer_first = sorted(frames, key=lambda span: (span[1], span[3]))
                 named = [(start, end, python_span_name(frame)) for frame, start, end, _ in outer_first]
-                self._write_marks(f"{track.name} Python", Kind.PYTHON.name.lower(), named)
+                self._write_marks(f"{self._titles[number]} Python", Kind.PYTHON.name.lower(), named)
 
-    def _write_marks(self, title: str, category: str, named: list[tuple[int, int, str]]) -> None:
+    def _write_marks(
+        self,
+        title: str,
+        category: str,
+        named: list[tuple[int, int, str]],
+        facts: Sequence[dict[str, str]] = (),
+    ) -> None:
         writer = self._writer
         start, end = np.array([mark[:2] for mark in named], np.int64).reshape(-1, 2).T
         for track, time, at in self._edges(title, start, end, may_nest=True):
@@ -194,7 +229,8 @@ class _WindowWriter:
             else:
                 name = writer.intern("names", named[at][2])
                 categories = [writer.intern("categories", category)]
-                writer.event(time, type=_BEGIN, track=track, name=name, categories=categories)
+                told = writer.arguments(**facts[at]) if facts else None
+                writer.event(time, type=_BEGIN, track=track, name=name, categories=categories, arguments=told)
 
     def _write_spans(self, title: str, rows: Array, *, may_nest: bool) -> None:
         spans, writer, names = self._attributed.trace.spans, self._writer, self._attributed.trace.names
@@ -206,8 +242,9 @@ class _WindowWriter:
             spans.kind[rows],
             self._attributed.stack[rows],
             spans.shape[rows],
+            self._is_stated[rows],
         )
-        row, name, kind, stack, shape = (column.data for column in described)
+        row, name, kind, stack, shape, is_stated = (column.data for column in described)
         for track, time, at in self._edges(title, start, start + spans.duration[rows], may_nest=may_nest):
             if at is None:
                 writer.event(time, type=_END, track=track)
@@ -218,19 +255,24 @@ class _WindowWriter:
                 track=track,
                 name=writer.intern("names", names[name[at]]),
                 categories=categories[kind[at]],
-                arguments=self._owners(stack[at], shape[at]),
+                arguments=self._owners(stack[at], shape[at], bool(is_stated[at])),
                 flows=self._flows.get(row[at]),
                 ended_flows=self._ended_flows.get(row[at]),
             )
 
-    def _owners(self, stack: int, shape: int) -> list[Any]:
-        if (stack, shape) not in self._arguments:
-            window = self._window
-            texts = {key: window.owners.names[window.owners[key][stack]] for key in _OWNER_KEYS if stack >= 0}
+    def _owners(self, stack: int, shape: int, is_stated: bool) -> list[Any]:
+        """`is_stated` is for device work whose owners no span in the file gives. A reader needs them all."""
+        if (key := (stack, shape, is_stated)) not in self._arguments:
+            window, keys = self._window, STATED_KEYS if is_stated else _OWNER_KEYS
+            texts = {key: window.owners.names[window.owners[key][stack]] for key in keys if stack >= 0}
             texts |= {"shape": window.shapes[shape]} if shape >= 0 and window.shapes[shape] else {}
-            known = {key: text for key, text in texts.items() if text not in UNOWNED}
-            self._arguments[stack, shape] = self._writer.arguments(**known)
-        return self._arguments[stack, shape]
+            known = {
+                name: text
+                for name, text in texts.items()
+                if text not in UNOWNED or (is_stated and name == "op")
+            }
+            self._arguments[key] = self._writer.arguments(**known)
+        return self._arguments[key]
 
     def _edges(
         self, title: str, start: Array, end: Array, *, may_nest: bool

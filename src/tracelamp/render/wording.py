@@ -65,7 +65,7 @@ def overview(report: Report) -> list[tuple[str, str]]:
                     f"{numbers}: mean {duration(steps.mean_ns)}, median {duration(steps.median_ns)} ({spread})",
                 )
             )
-    if (parts := report.breakdown) and parts.step_ns:
+    if (parts := report.breakdown) and parts.step_ns and any(report.path_shares.values()):
         shares = {PART_NAMES[name]: time / parts.step_ns for name, time in parts.parts.items()}
         lines.append(("Breakdown", f"of {whole}: {_largest_first(shares)}"))
     if any(report.path_shares.values()):

@@ -15,6 +15,7 @@ from tracelamp.analysis.view import View
 from tracelamp.common.text import at_line, duration, size
 from tracelamp.measures.allocations import Allocations
 from tracelamp.measures.breakdown import IDLE_PARTS
+from tracelamp.measures.contents import Contents
 from tracelamp.measures.pieces import Cause
 from tracelamp.model.owners import PYTHON, UNOWNED
 from tracelamp.model.summary import heaviest
@@ -34,6 +35,7 @@ _BOTTLENECKS = {
     "communication": "communication",
 }
 _OPERATORS_MISSED = ("other-profiler-active", "other-thread-missed")
+_IMPLAUSIBLE = ("stream-overlap", "clocks-disagree", "beyond-trace", "rank-without-work")
 _TOO_SHORT_TO_JUDGE_NS = 5_000_000
 
 
@@ -55,7 +57,7 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     if view.default_metric == "memory":
         return Diagnosis(False, _about_a_snapshot(view), [], Path([]).bottleneck())
     job, bottleneck = Job(view), view.paths.whole_steps.bottleneck()
-    if not _is_understood(view):
+    if not Contents.merge(view.selected).is_of_a_framework:
         said = (
             "Cannot judge this job: the trace has no operator or kernel of a framework that tracelamp knows."
         )
@@ -74,6 +76,8 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     leads = leads or list(filter(None, [_unexplained(job, bottleneck)]))
     if any(finding.severity == "error" for finding in view.findings):
         leads.insert(0, "The capture is incomplete: see the errors below.")
+    elif doubts := [finding.code for finding in view.findings if finding.code in _IMPLAUSIBLE]:
+        leads.insert(0, f"The trace is not plausible ({', '.join(doubts)}), so what follows may be wrong.")
     is_trifling = not leads and bottleneck.kind != "compute" and _is_too_short(job)
     health = (
         "the work is too short for any known fix to matter" if is_trifling else "no known fix would gain much"
@@ -92,14 +96,6 @@ def _about_a_snapshot(view: View) -> str:
     owned = next((held for held in use.by_line if not held.owner.startswith("[")), None)
     most = f" Of that, {size(owned.bytes)} was allocated{at_line(owned.owner)}." if owned else ""
     return f"A memory snapshot, which has no times. The peak on {use.device} is {size(use.peak_bytes)}.{most}"
-
-
-def _is_understood(view: View) -> bool:
-    return view.has("device") or any(
-        window.process.is_ours
-        or any(frame.meaning or frame.kind == "module" for frame in window.stacks.frames)
-        for window in view.windows
-    )
 
 
 def _advice(job: Job) -> Iterator[tuple[Advice, Found]]:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from threading import get_ident
 from time import perf_counter_ns
@@ -18,6 +19,7 @@ Logged = tuple[object, int, int, int]
 # Start times by (span, thread), kept at all times so that a window sees spans that began before it.
 _open: dict[tuple["span", int], list[int]] = {}
 _logs: list[list[Logged]] = []
+_scopes: dict[tuple["span", int, int], Any] = {}  # By span, thread and depth.
 
 
 class span:
@@ -32,7 +34,10 @@ class span:
     @uncompiled
     def __enter__(self) -> None:
         if not being_traced():
-            _open.setdefault((self, get_ident()), []).append(perf_counter_ns())
+            key = (self, get_ident())
+            _open.setdefault(key, []).append(perf_counter_ns())
+            if "jax" in sys.modules and (scope := _jax_scope(self._label)) is not None:
+                _scopes.setdefault((*key, len(_open[key])), scope).__enter__()
 
     @uncompiled
     def __exit__(self, *exception: object) -> None:
@@ -45,6 +50,8 @@ class span:
             for other in [other for other in list(_open) if other[0] is self]:
                 _open.pop(other, None)
             return
+        if _scopes and (scope := _scopes.pop((*key, len(starts)), None)) is not None:
+            scope.__exit__(None, None, None)
         start = starts.pop()
         if not starts:
             _open.pop(key, None)
@@ -82,6 +89,16 @@ class span:
         if inspect.isgeneratorfunction(function):
             return cast(_Function, iterated)
         return cast(_Function, awaited if inspect.iscoroutinefunction(function) else called)
+
+
+def is_traced_by_jax() -> bool:
+    at_top_level = getattr(sys.modules.get("jax._src.core"), "trace_state_clean", None)
+    return at_top_level is not None and not at_top_level()
+
+
+def _jax_scope(label: object) -> Any:
+    """Inside jax.jit the region runs once, as it is traced. Only a name scope reaches its kernels."""
+    return sys.modules["jax"].named_scope(label) if isinstance(label, str) and is_traced_by_jax() else None
 
 
 def start_log() -> list[Logged]:

@@ -68,7 +68,6 @@ class Chunk:
     memory: dict[str, Array]
     labels: list[Label]
     event_count: int
-    unfinished: int = 0
     unread: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
     dropped: int = 0
@@ -143,6 +142,8 @@ def _to_columns(events: list[Event], event_types: list[_EventType], event_type: 
         "sequence": _integers([known.sequence for known in args]).astype(np.int32),
         "begin_order": _integers([known.external_id or known.python_id for known in args]).astype(np.int32),
     }
+    if not all(finished := [known.finished for known in args]):
+        spans["unfinished"] = 1 - np.array(finished, np.int8)
     texts: Interner[str] = Interner()
     if any(known.dims or known.old_dims for known in args):
         spans["shape"] = arguments.inputs(args, texts)
@@ -170,7 +171,6 @@ def _to_columns(events: list[Event], event_types: list[_EventType], event_type: 
             for event in used_as(_METADATA)
         ],
         event_count=int((use != _UNTYPED).sum()),
-        unfinished=[known.finished for known in args].count(False),
         unread=unread,
         dropped=sum(event.ts != NO_TIME or event.dur is not None for event in used_as(_UNTYPED)),
     )

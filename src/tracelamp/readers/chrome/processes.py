@@ -1,18 +1,24 @@
 """Splits a file's spans among the processes that it holds."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from tracelamp.common.text import natural
-from tracelamp.model.arrays import NONE, Array, find
+from tracelamp.model.arrays import NONE, Array, Interner, find
+from tracelamp.model.intervals import Intervals
 from tracelamp.model.trace import Kind, Track
 from tracelamp.readers import dialects
 from tracelamp.readers.chrome.chunks import SPAN_PHASES
 from tracelamp.readers.chrome.tables import Tables
 from tracelamp.readers.dialects import ascend, kineto, pytorch
-from tracelamp.readers.dialects.base import ChromeEvent
+from tracelamp.readers.dialects.base import Bookkeeping, ChromeEvent
+
+_NOWHERE = ("0", "0")
+_THREADS_TRIED = 8
+_WORD = re.compile(r"[^\W_]+")
 
 
 @dataclass
@@ -23,9 +29,9 @@ class Layout:
     kind: Array
     process: Array  # Indexes `pids`.
     tracks: list[Track | None]
-    is_unknown: (
-        Array  # A span on a device that no dialect knows, which may only repeat the device's real work.
-    )
+    # A span on a device that no dialect knows, which may only repeat the device's real work.
+    is_unknown: Array
+    is_own_cost: Array
 
 
 def lay_out(tables: Tables) -> Layout:
@@ -36,7 +42,7 @@ def lay_out(tables: Tables) -> Layout:
         for event_type in tables.event_types
     ]
     kinds: list[Kind | None] = [None] * len(places)
-    is_unknown = np.zeros(len(places), np.bool_)
+    is_unknown, is_own_cost = np.zeros((2, len(places)), np.bool_)
     for at, (event_type, (pid, _)) in enumerate(zip(tables.event_types, places, strict=True)):
         if event_type.ph not in SPAN_PHASES or event_type.ph == "E":
             continue
@@ -48,6 +54,8 @@ def lay_out(tables: Tables) -> Layout:
             kinds[at] = Kind.ANNOTATION if pytorch.is_annotation(event_type.name) else Kind.OP
         elif isinstance(stated, Kind):
             kinds[at] = stated
+        is_own_cost[at] = stated is Bookkeeping.OWN_COST
+    places = _with_strays_placed(tables, places, kinds)
     kinds_in: dict[str, set[Kind]] = {}
     for (pid, _), kind in zip(places, kinds, strict=True):
         kinds_in.setdefault(pid, set()).update([] if kind is None else [kind])
@@ -103,7 +111,38 @@ def lay_out(tables: Tables) -> Layout:
         process,
         tracks,
         is_unknown,
+        is_own_cost,
     )
+
+
+def _with_strays_placed(
+    tables: Tables, places: list[tuple[str, str]], kinds: list[Kind | None]
+) -> list[tuple[str, str]]:
+    """Kineto files spans whose thread it does not know under process 0 and thread 0.
+
+    They go to the busiest thread that runs no operator meanwhile, or else become a thread of the busiest process.
+    """
+    on_host = [kind is not None and Kind.PYTHON < kind < Kind.KERNEL for kind in kinds]
+    threads = Interner[tuple[str, str]]()
+    thread = np.where(on_host, threads.numbers(places), NONE)
+    is_stray = thread == threads.get(_NOWHERE, NONE - 1)
+    others = {place for place, is_host in zip(places, on_host, strict=True) if is_host and place[0] != "0"}
+    # Tools that merge traces number processes and threads from 0.
+    if not is_stray.any() or not others or any(tid == "0" for _, tid in others):
+        return places
+    event_type, start = tables.spans["event_type"], tables.spans["start"]
+    end, is_op = start + tables.spans["duration"], np.array([kind is Kind.OP for kind in kinds])[event_type]
+    counts = np.bincount(thread[event_type] + 1, minlength=len(threads) + 1)[1:]
+    busiest_first = sorted(others, key=lambda place: (-counts[threads[place]], place))[:_THREADS_TRIED]
+    strays = is_stray[event_type] & is_op
+    running = Intervals.of(start[strays], end[strays])
+
+    def is_free(place: tuple[str, str]) -> bool:
+        own = is_op & (thread[event_type] == threads[place])
+        return not running.meets(start[own], end[own]).any()
+
+    home = next(filter(is_free, busiest_first), (busiest_first[0][0], "0"))
+    return [home if stray else place for place, stray in zip(places, is_stray.tolist(), strict=True)]
 
 
 def process_of_spans(tables: Tables, layout: Layout) -> Array:
@@ -131,6 +170,9 @@ def process_of_spans(tables: Tables, layout: Layout) -> Array:
     taken: Counter[int] = Counter()
     for device in sorted(set(filter(None, devices)), key=natural):
         mine = np.array([known == device for known in devices], np.bool_)[event_type[on_device]]
+        if (named := _named_alike(device, layout.pids)) is not None:
+            best[mine] = named
+            continue
         certain = mine & (matches == 1)
         votes = np.bincount(
             best[certain if certain.any() else mine & (best >= 0)], minlength=len(layout.pids)
@@ -145,3 +187,10 @@ def process_of_spans(tables: Tables, layout: Layout) -> Array:
         best[mine & ((best < 0) | ((matches > 1) & ~shared))] = usual
     process[on_device] = np.maximum(best, 0)
     return process
+
+
+def _named_alike(device: str, pids: list[str]) -> int | None:
+    """A tool that merges ranks puts each one's label into its pids, as in `[TP00-PP01] 7`."""
+    words = _WORD.findall(device)
+    shared = [sum(map(str.__eq__, words, _WORD.findall(pid))) for pid in pids]
+    return shared.index(max(shared)) if len(words) > 1 and shared.count(max(shared)) == 1 else None

@@ -12,9 +12,9 @@ from tracelamp.model.arrays import NONE, Array, Interner, group
 from tracelamp.model.trace import MemoryEvents, Process
 from tracelamp.readers import hardware
 from tracelamp.readers.builder import TraceBuilder, not_read
-from tracelamp.readers.chrome import flows, processes, times
+from tracelamp.readers.chrome import flows, processes, tensorflow_timeline, times
 from tracelamp.readers.chrome.document import Document
-from tracelamp.readers.chrome.tables import join
+from tracelamp.readers.chrome.tables import Tables, join
 from tracelamp.readers.dialects import kineto
 from tracelamp.readers.streams import Stream
 
@@ -36,14 +36,33 @@ def read(stream: Stream) -> list[TraceBuilder]:
         raise NotATraceError(
             "it is a JSON list with no trace events. Give the trace that the profiler exported."
         )
-    if any(label.what == "process_name" and _XLA_PLANE.search(label.text) for label in tables.labels):
+    if tensorflow_timeline.recognises(tables):
+        builders = tensorflow_timeline.to_builders(tables, str(stream.path))
+    elif any(label.what == "process_name" and _XLA_PLANE.search(label.text) for label in tables.labels):
         from tracelamp.readers.chrome.xla_json import to_builder
 
-        builder = to_builder(tables, stream)
-        builder.findings += [*document.findings, *tables.findings, *not_read(tables.unread)]
-        return [builder]
+        builders = [to_builder(tables, stream)]
+    else:
+        builders = _by_process(tables, document.metadata, str(stream.path))
+    builders[0].findings += [
+        *document.findings,
+        *tables.findings,
+        *not_read(tables.unread),
+        *_collector_complaints(document.metadata),
+    ]
+    return builders
+
+
+def _by_process(tables: Tables, metadata: dict[str, Any], source: str) -> list[TraceBuilder]:
     tables.spans.pop("xla", None)
     layout = processes.lay_out(tables)
+    own = layout.is_own_cost[tables.spans["event_type"]]
+    own_cost = [
+        (tables.event_types[at].name, start, start + length)
+        for at, start, length in zip(
+            *(tables.spans[name][own].tolist() for name in ("event_type", "start", "duration")), strict=True
+        )
+    ]
     name_of_type = np.array(
         [
             tables.names[event_type.name] if kind != NONE else NONE
@@ -57,9 +76,8 @@ def read(stream: Stream) -> list[TraceBuilder]:
     tables.unread["unknown device span"] += int(layout.is_unknown[tables.spans["event_type"]].sum())
     builders = []
     for number, pid in enumerate(layout.pids):
-        builder = TraceBuilder(
-            str(stream.path), Process(pid=pid), Interner(tables.names) if several else tables.names
-        )
+        names = Interner(tables.names) if several else tables.names
+        builder = TraceBuilder(source, Process(pid=pid), names, own_cost=own_cost)
         rows = wanted & (process_of_span == number)
         # With one process the columns are moved, not copied, to keep memory down.
         builder.columns = {
@@ -73,16 +91,10 @@ def read(stream: Stream) -> list[TraceBuilder]:
         )
         flows.apply(builder, tables.flows, tables.event_types, track_of_type)
         _add_memory(builder, tables.memory, layout, number)
-        _describe(builder, document.metadata, owns_rank=not several)
+        _describe(builder, metadata, owns_rank=not several)
         builders.append(builder)
-    builders[0].findings += [
-        *document.findings,
-        *tables.findings,
-        *not_read(tables.unread),
-        *_collector_complaints(document.metadata),
-    ]
     if several:  # The file's rank cannot be every process's. It is taken to be the busiest one's.
-        _describe(max(builders, key=len), document.metadata, owns_rank=True)
+        _describe(max(builders, key=len), metadata, owns_rank=True)
     return builders
 
 

@@ -45,7 +45,7 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
     memory: list[dict[str, Array]] = []
     labels: list[Label] = []
     unread: Counter[str] = Counter()
-    event_count = unfinished = 0
+    event_count = 0
     for chunk in chunks:
         type_numbers = event_types.numbers(chunk.event_types)
         text_numbers = np.array([names[text] if text else NONE for text in chunk.texts], np.int32)
@@ -62,7 +62,6 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
         labels += chunk.labels
         unread += chunk.unread
         event_count += chunk.event_count
-        unfinished += chunk.unfinished
     tables = Tables(
         [EventType(*event_type) for event_type in event_types],
         names,
@@ -74,8 +73,8 @@ def join(chunks: Iterable[Chunk], file_name: str) -> Tables:
         [],
         unread,
     )
-    unfinished += _settle_times(tables, file_name)
-    if unfinished:
+    unopened = _settle_times(tables, file_name)
+    if unfinished := unopened + int(np.count_nonzero(tables.spans.get("unfinished", 0) > 0)):
         tables.findings.append(Finding("unfinished-spans", unfinished))
     return tables
 
@@ -94,7 +93,7 @@ def _concatenated(parts: list[dict[str, Array]]) -> dict[str, Array]:
 
 
 def _settle_times(tables: Tables, file_name: str) -> int:
-    """Drops spans with no usable time and gives begin events a duration. Returns how many had no partner."""
+    """Drops spans with no usable time and gives begin events a duration. Returns how many ends had no beginning."""
     spans = tables.spans
     complete = tables.of_phase("X", spans)
     timeless = (spans["start"] == times.MISSING) | (complete & (spans["duration"] == times.MISSING))
@@ -143,7 +142,9 @@ def _pair(tables: Tables, rows: Array, is_end: Array, complete: Array) -> int:
             duration[begun] = start[row] - start[begun]
             for column in ("correlation", "sequence"):  # Arguments may sit on either event.
                 tables.spans[column][begun] = max(tables.spans[column][begun], tables.spans[column][row])
-    return unpaired + len(early) + sum(map(len, open_rows.values()))
+    if never_closed := [row for stack in open_rows.values() for row, _ in stack]:
+        tables.spans.setdefault("unfinished", np.zeros(len(start), np.int8))[never_closed] = 1
+    return unpaired + len(early)
 
 
 def _closed_by(stack: list[tuple[int, str]], name: str) -> int | None:

@@ -30,6 +30,7 @@ class Bookkeeping(Enum):
     """In place of a kind, for a span that is the profiler's own and not the job's."""
 
     SPAN = auto()
+    OWN_COST = auto()  # The collector worked, and may have held the job up.
 
 
 @dataclass(frozen=True, eq=False)

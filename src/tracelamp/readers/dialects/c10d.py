@@ -9,7 +9,7 @@ from tracelamp.common.memo import memoized
 from tracelamp.model.attributes import Facts
 from tracelamp.readers.dialects.base import Arguments, Dialect
 
-_ANNOTATION = re.compile(r"(?:[nrxh]ccl|gloo|ucc|mpi):(\w+)")
+_ANNOTATION = re.compile(r"(?:[nrxh]ccl|gloo|ucc|mpi)::?(\w+)")
 _PEER = re.compile(r":(?:send|recv) \d+(?:->|<-)(\d{1,9})$")
 _DESCRIBING = re.compile(rf"{_ANNOTATION.pattern}|record_param_comms|(void )?[nr]ccl(Dev)?Kernel")
 # By the first of these that an operation's name holds, less its underscores and case.
@@ -66,6 +66,11 @@ def _facts(name: str, arguments: dict[str, Any]) -> Facts:
     }
     numbered = {"sequence": _count(sequence)} if _count(sequence, -1) >= 0 else {}
     return {key: value for key, value in facts.items() if value} | numbered | _peer(name, peers, ranks)
+
+
+def is_annotation(name: str) -> bool:
+    """Of the span that a backend opens for a collective, on the host."""
+    return bool(_ANNOTATION.match(name))
 
 
 def group_name(group: str) -> str:

@@ -36,9 +36,13 @@ _KINDS: dict[str, Kind | Bookkeeping] = {
     "memset": Kind.MEMSET,
     "cuda_sync": Kind.DEVICE_MARK,
     "cuda_event": Kind.DEVICE_MARK,
+    "collective_comm": Kind.ANNOTATION,
     "cuda_profiler_range": Kind.COUNTER_RANGE,
-    **dict.fromkeys(["trace", "overhead", "external_correlation"], Bookkeeping.SPAN),
+    # An xpu_sync only repeats its runtime call, and names no device.
+    **dict.fromkeys(["trace", "overhead", "external_correlation", "xpu_sync"], Bookkeeping.SPAN),
 }
+# Of the category overhead. Its other names, such as a module's loading or a full queue, are the job's own doing.
+_OWN_COST = re.compile(r"Activity Buffer Request|Buffer Flush|Instrumentation|Resource")
 _KERNEL_ARGUMENTS = {
     "grid": "grid",
     "block": "block",
@@ -55,6 +59,8 @@ _SYNC_ARGUMENTS = {
 
 
 def _kind(event: ChromeEvent) -> Kind | Bookkeeping | None:
+    if event.category == "overhead" and _OWN_COST.match(event.name):
+        return Bookkeeping.OWN_COST
     is_call = event.category.endswith(("_runtime", "_driver"))
     return Kind.RUNTIME if is_call else _KINDS.get(event.category)
 

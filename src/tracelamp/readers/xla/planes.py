@@ -14,7 +14,7 @@ from tracelamp.readers.xla.protos import text, xspace
 # The stats of single events that we read.
 STATS = (
     "hlo_op", "hlo_module", "program_id", "run_id", "device_ordinal", "correlation_id", "step_num",
-    "tf_op", "name", "annotation", "kernel_details", "memcpy_details", "memset_details",
+    "tf_op", "name", "annotation", "kernel_details", "memcpy_details", "memset_details", "dropped_traces",
 )  # fmt: skip
 
 

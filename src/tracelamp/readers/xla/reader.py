@@ -7,6 +7,7 @@ import numpy as np
 
 from tracelamp.common.errors import InputError
 from tracelamp.common.findings import Finding, some_of
+from tracelamp.common.text import plural
 from tracelamp.model.arrays import Array
 from tracelamp.model.devices import Device, Peak
 from tracelamp.model.trace import Kind, Process, Step, Track
@@ -59,10 +60,19 @@ def to_builder(space: Space, source: str, file_name: str, working_folder: str = 
 
     if space.damage:
         builder.findings.append(Finding("truncated", 1, f"{file_name}: {space.damage}"))
+    if dropped := sum(_dropped(plane) for plane in space.planes):
+        builder.findings.append(Finding("event-cap", 1, f"XLA dropped {plural(dropped, 'trace buffer')}"))
     for code, wanted in (("event-cap", True), ("events-may-be-lost", False)):
         said = [text[:200] for text in space.complaints if bool(_DROPPED.search(text)) == wanted]
         builder.findings += [Finding(code, 1, some_of(said, "; "))] if said else []
     return builder
+
+
+def _dropped(plane: Plane) -> int:
+    """The count is a stat of the plane, or of an event that marks the loss."""
+    stated = [stats.get("dropped_traces") for stats in (plane.stats, *(kind.stats for kind in plane.kinds))]
+    of_events = plane.stat("dropped_traces")
+    return sum(at for at in stated if isinstance(at, int) and at > 0) + int(of_events[of_events > 0].sum())
 
 
 def _device(plane: Plane) -> Device:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from tracelamp.capture.frameworks.base import Framework, GpuClaim
 from tracelamp.capture.frameworks.jax.backend import JaxBackend
-from tracelamp.capture.frameworks.jax.hooks import CompileHook, JitCallHook
+from tracelamp.capture.frameworks.jax.hooks import AnnotationHook, CompileHook, JitCallHook
 from tracelamp.capture.policy import events
 from tracelamp.capture.policy.request import Request
 from tracelamp.capture.policy.steps import Source
@@ -37,7 +37,13 @@ class Jax(Framework):
         self._was_used = bool(_started_platforms())
         self.hook("steps from jitted functions", lambda: JitCallHook(partial(self.step_boundary, Source.JIT)))
         self.hook("compilations", lambda: CompileHook(self._lowered, self._compiled))
+        self.hook("annotations inside jax.jit", lambda: AnnotationHook(self._annotation_traced))
         self.yield_before("start_trace", "jax._src.profiler", "jax.profiler")
+
+    def _annotation_traced(self, line: str) -> None:
+        self.dispatcher.store.note(
+            "annotation-in-jit", encodable(line.removeprefix(self.host.working_folder))
+        )
 
     def _lowered(self) -> None:
         if not self._was_used:

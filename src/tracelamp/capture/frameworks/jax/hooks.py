@@ -7,6 +7,7 @@ from typing import Any
 
 from tracelamp.capture.frameworks.jax.backend import JaxBackend
 from tracelamp.capture.runtime.patches import Patches
+from tracelamp.capture.runtime.spans import is_traced_by_jax
 from tracelamp.common import roles
 
 # The first function seen marks steps, unless another is called this many times to none of its own.
@@ -83,6 +84,29 @@ class JitCallHook(Patches):
         self._marker_calls += 1
         self._others.clear()
         self._on_step()
+
+
+class AnnotationHook:
+    """Hears of the job's own TraceAnnotations inside jax.jit, which time only the tracing."""
+
+    def __init__(self, on_traced: Callable[[str], None]) -> None:
+        self._class = kind = sys.modules["jax._src.profiler"].TraceAnnotation
+        enter, heard = kind.__enter__, set[str]()
+
+        def entered(annotation: Any) -> Any:
+            if is_traced_by_jax():
+                frame = sys._getframe(1)
+                role, path = roles.classify(frame.f_code.co_filename, frame.f_code.co_name)
+                if not roles.is_framework_code(role) and (line := f"{path}:{frame.f_lineno}") not in heard:
+                    heard.add(line)
+                    on_traced(line)
+            return enter(annotation)
+
+        kind.__enter__ = self._ours = entered
+
+    def remove(self) -> None:
+        if vars(self._class).get("__enter__") is self._ours:
+            del self._class.__enter__
 
 
 class CompileHook:

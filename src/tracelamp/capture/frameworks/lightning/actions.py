@@ -77,13 +77,17 @@ class Actions:
 
     def end_loop(self) -> None:
         self._finish_step()
-        if self._trainer is None:
+        # A checkpoint brings its own count of batches.
+        resumed = {"on_load_checkpoint", "on_fit_start"} <= set(map(hook_of, self._names))
+        if self._trainer is None or resumed:
             ran = any("batch" in name or "_epoch" in name for name in self._names)
         else:
             ran = self._batches_run() > self._batches_before
         if ran and not self._recognised:
             names = sorted(self._names, key=lambda name: ("step" not in name, name.startswith("[Callback]")))
             self._dispatcher.store.note("steps-not-recognised", f"it saw {', '.join(names[:_NAMES_LISTED])}")
+        elif resumed and not self._recognised:
+            self._dispatcher.store.note("no-step-left")
         self._trainer, self._recognised, self._names = None, False, {}
 
     def _begin_step(self, stage: str) -> None:

@@ -1,0 +1,1 @@
+"""Perfetto's protobuf traces: our own export, and the track events of any other writer."""

@@ -1,0 +1,1 @@
+"""The files of rocprofv3, AMD's profiler."""
