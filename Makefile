@@ -76,7 +76,12 @@ $(TOOLS)/python%/ready:
 	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=$* $(WITH)
 	touch $@
 
-lint: $(VENV)/.develops
+$(TOOLS)/eslint/ready:
+	npm install --silent --ignore-scripts --prefix $(@D) eslint@9 @eslint/js@9 globals@16
+	touch $@
+
+lint: $(VENV)/.develops tools $(TOOLS)/eslint/ready
+	node $(TOOLS)/eslint/node_modules/eslint/bin/eslint.js --max-warnings 0 src/tracelamp/render/assets
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -74,7 +74,7 @@ class Paths:
 
 def critical_paths(selection: Sequence[Selected], peers: Peers | None) -> Paths:
     whole, every, steady = whole_steps(selection), Path([]), Path([])
-    for first in _leading(selection, peers):
+    for first in leading(selection, peers):
         selected = selection[first]
         found = (peers and _joint(selected.window, peers)) or LocalPath.merge([selected])
         is_whole = np.zeros(len(selected.admitted), np.bool_)
@@ -96,24 +96,35 @@ def path_pieces(
 ) -> dict[int, Pieces]:
     """Where the path runs, on each window's own clock, by the window's id."""
     found: dict[int, Pieces] = {}
-    for first in (windows[at] for at in _leading(selection, peers)):
-        if peers and (crossing := _crossing(first, peers)):
-            found |= {id(peers.windows[at]): pieces for at, (_, pieces) in crossing.items()}
-        else:
-            attributed, bounds = first.open(), first.measure(Periods).bounds
-            pieces = local_pieces(attributed, timing_graph(attributed, bounds), bounds)
-            found[id(first)] = pieces.with_doubts(first.measure(LocalPath).doubtful)
+    for first in (windows[at] for at in leading(selection, peers)):
+        if not (crossing := crossing_pieces(first, peers)):
+            attributed = first.open()
+            crossing[id(first)] = own_pieces(
+                first, attributed, timing_graph(attributed, first.measure(Periods).bounds)
+            )
+        found |= crossing
     return found
 
 
-def _leading(selection: Sequence[Selected], peers: Peers | None) -> list[int]:
+def crossing_pieces(first: Window, peers: Peers | None) -> dict[int, Pieces]:
+    """By a window's id. Empty where the path stays in the leading window."""
+    return (
+        {id(peers.windows[at]): pieces for at, (_, pieces) in _crossing(first, peers).items()}
+        if peers
+        else {}
+    )
+
+
+def own_pieces(window: Window, attributed: Attributed, graph: Graph) -> Pieces:
+    pieces = local_pieces(attributed, graph, window.measure(Periods).bounds)
+    return pieces.with_doubts(window.measure(LocalPath).doubtful)
+
+
+def leading(selection: Sequence[Selected], peers: Peers | None) -> list[int]:
     """Windows that collectives join have one path, through the periods of the selected one that takes the longest."""
     together: dict[int, list[int]] = {}
-    component = peers.links.components(len(peers.windows)) if peers else None
     for at, selected in enumerate(selection):
-        key = (
-            at if peers is None or component is None else int(component[peers.position[id(selected.window)]])
-        )
+        key = int(peers.components[peers.position[id(selected.window)]]) if peers else at
         together.setdefault(key, []).append(at)
     whole = whole_steps(selection)
     return [

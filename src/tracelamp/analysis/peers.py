@@ -52,6 +52,11 @@ class Peers:
         return links(list(self.windows), self.origins - self.origins.min(), self.matched)
 
     @cached_property
+    def components(self) -> Array:
+        """For each window, the lowest that collectives join it to."""
+        return self.links.components(len(self.windows))
+
+    @cached_property
     def position(self) -> dict[int, int]:
         """By a window's id."""
         return {id(window): at for at, window in enumerate(self.windows)}

@@ -14,7 +14,7 @@ from tracelamp.analysis.kernel_lines import is_mostly_uncaptured
 from tracelamp.analysis.kernels import launch_sizes
 from tracelamp.analysis.ranks.cluster import Cluster, cluster
 from tracelamp.analysis.recomputation import Recomputation, recomputation
-from tracelamp.analysis.roofline import GivenPeak, Rate
+from tracelamp.analysis.roofline import Rate
 from tracelamp.analysis.run_time import RunTime, run_time
 from tracelamp.analysis.stages import StageRow, by_stage
 from tracelamp.analysis.top import Top, sources, top
@@ -116,9 +116,7 @@ class Report:
         return sorted(products, key=lambda rate: (-rate.time_ns, rate.op, rate.shape))
 
 
-def report(view: View, rows: int = 10, peak: GivenPeak | None = None) -> Report:
-    if peak and peak != view.given_peak:
-        view = View(view.recording, view.selection, peak)
+def report(view: View, rows: int = 10) -> Report:
     metric = view.default_metric
     ranks: dict[int, RankSummary] = {}
     for window in view.windows:

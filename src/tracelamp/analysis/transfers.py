@@ -58,24 +58,33 @@ def collectives(view: View) -> list[CollectiveRate]:
     """The longest first."""
     alike: dict[Message, list[tuple[Summary, Tally]]] = {}
     for at in view.selected:
-        known = at.window.measure(Collectives)
-        work = Work(known.stack, known.kind, known.step, known.end - known.start, np.ones_like(known.kind))
-        tally = Tally(work, {"exposed": known.exposed}).take(at.admitted[known.step])
+        messages, tally = collective_tally(at.window)
+        tally = tally.take(at.admitted[tally.work.step])
         order = stable_order(tally.work.shape)
         for kind, rows in runs(tally.work.shape[order]):
-            message = known.kinds[kind]
-            shown = Message(message.op, message.group_name, message.group_size, message.bytes)
-            alike.setdefault(shown, []).append((at.window, tally.take(order[rows])))
+            alike.setdefault(messages[kind], []).append((at.window, tally.take(order[rows])))
     rates = [_collective(message, tallies) for message, tallies in alike.items()]
     return sorted(rates, key=lambda rate: (-rate.time_ns, rate.op, rate.bytes or 0))
+
+
+def collective_tally(window: Summary) -> tuple[list[Message], Tally]:
+    """The tally's `shape` indexes the messages, which have only what a row shows."""
+    known = window.measure(Collectives)
+    work = Work(known.stack, known.kind, known.step, known.end - known.start, np.ones_like(known.kind))
+    shown = [Message(at.op, at.group_name, at.group_size, at.bytes) for at in known.kinds]
+    return shown, Tally(work, {"exposed": known.exposed})
+
+
+def bus_passes(message: Message) -> float:
+    ranks = message.group_size
+    return (
+        1 if message.op in _SENT_ONCE else _BUS_PASSES.get(message.op, 0) * max(ranks - 1, 0) / max(ranks, 1)
+    )
 
 
 def _collective(message: Message, tallies: list[tuple[Summary, Tally]]) -> CollectiveRate:
     line, count, time, exposed, hidden = _totals(tallies)
     ranks, rate = message.group_size, message.bytes * count * 1e9 / time if time else 0
-    passes = (
-        1 if message.op in _SENT_ONCE else _BUS_PASSES.get(message.op, 0) * max(ranks - 1, 0) / max(ranks, 1)
-    )
     return CollectiveRate(
         message.op,
         message.group or None,
@@ -87,7 +96,7 @@ def _collective(message: Message, tallies: list[tuple[Summary, Tally]]) -> Colle
         exposed,
         hidden,
         rate or None,
-        rate * passes or None,
+        rate * bus_passes(message) or None,
     )
 
 

@@ -143,11 +143,18 @@ class View:
     @cached_property
     def unfiltered(self) -> "View":
         """Without `--where`."""
-        return View(self.recording, replace(self.selection, where=())) if self.selection.where else self
+        return self.choosing(replace(self.selection, where=())) if self.selection.where else self
+
+    def choosing(self, selection: Selection) -> "View":
+        """Another selection of the same recording, which need not match its ranks' collectives again."""
+        other = View(self.recording, selection, self.given_peak)
+        if "peers" in vars(self):
+            other.peers = self.peers
+        return other
 
     def narrowed(self, conditions: tuple[Condition, ...]) -> "View":
         return (
-            View(self.recording, replace(self.selection, where=self.selection.where + conditions))
+            self.choosing(replace(self.selection, where=self.selection.where + conditions))
             if conditions
             else self
         )

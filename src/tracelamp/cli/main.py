@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 from tracelamp._version import __version__
-from tracelamp.cli import capture, check, ctl, diff, doctor, export, options, report, run, sql, top, whatif
+from tracelamp.cli import (
+    capture,
+    check,
+    ctl,
+    diff,
+    doctor,
+    export,
+    options,
+    report,
+    run,
+    sql,
+    top,
+    view,
+    whatif,
+)
 from tracelamp.common.debug import is_debugging
 from tracelamp.common.errors import TracelampError
 
@@ -16,6 +30,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for verb in (
     report.report,
+    view.view,
     top.top,
     whatif.whatif,
     export.export,

@@ -31,18 +31,22 @@ def report(
     from tracelamp.analysis.roofline import GivenPeak
 
     view = options.read(paths, rank, step, stage, scheduler, step_range)
-    summary = summarise(view, peak=GivenPeak(peak_tflops, peak_gbps))
-    if as_json:  # Even with no work in it: its findings say why.
-        from tracelamp.render.as_json import report as report_json
+    view.given_peak = GivenPeak(peak_tflops, peak_gbps)
+    summary = summarise(view)
+    try:
+        if html is not None:  # First, since whatever reads the output may end early, as `head` does.
+            from tracelamp.render.exports import write_page
 
-        options.print_json(report_json(summary))
+            write_page(view, html, summary)
+    finally:
+        if as_json:  # Even with no work in it: its findings say why.
+            from tracelamp.render.as_json import report as report_json
+
+            options.print_json(report_json(summary))
     view.require_something()
     if not as_json:
         from tracelamp.render.terminal import Terminal
 
         Terminal(sys.stdout).report(summary)
     if html is not None:
-        from tracelamp.render.exports import write_page
-
-        write_page(view, html, summary)
         options.say(f"wrote {html}")

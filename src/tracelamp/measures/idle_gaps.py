@@ -47,25 +47,17 @@ class IdleGaps:
         if (states.launched == NONE).all():
             return cls(*[np.empty(0, np.int64)] * 5)
         device = max(range(len(states.devices)), key=lambda at: len(states.devices[at]))
-        began, ended = period_edges(activity.bounds)
-        gaps = states.starved[device] & Intervals.of(began, ended)
-        # A gap belongs to the period that it ends in, whose work it delayed.
-        length, period = gaps.end - gaps.start, np.searchsorted(ended, gaps.end)
-        longest = np.flatnonzero(length >= _LEAST_NS)
-        longest = longest[np.argsort(-length[longest], kind="stable")]
+        gaps, period = starved(activity, device)
+        longest = np.argsort(gaps.start - gaps.end, kind="stable")
         of_steps = longest[np.sort(np.unique(period[longest], return_index=True)[1])]
         kept = np.union1d(longest[:_LONGEST_KEPT], of_steps[:_STEPS_WITH_ONE])
         start, end, period = gaps.start[kept], gaps.end[kept], period[kept]
-
-        launched = states.devices[device][states.launched[states.devices[device]] != NONE]
-        launched = launched[np.lexsort([states.start[launched], states.launched[launched]])]
-        following = np.append(states.work[launched], NONE)[np.searchsorted(states.launched[launched], end)]
         step = period if attributed.trace.steps else np.full(len(kept), NONE)
-        cause = _causes(activity, start, end, following, period)
+        cause, _, following = causes(activity, device, start, end, period)
         return cls(start, end - start, step, cause, pick(attributed.stack, following))
 
     @classmethod
-    def merge(cls, selection: Sequence[Selected]) -> list[IdleGap]:
+    def merge(cls, selection: Sequence[Selected], most: int = _LONGEST_KEPT) -> list[IdleGap]:
         """The longest first."""
         found = [
             (int(gaps.duration[row]), at, gaps, row)
@@ -74,12 +66,28 @@ class IdleGaps:
             for row in np.flatnonzero(at.admitted[gaps.step]).tolist()
         ]
         found.sort(key=lambda gap: -gap[0])
-        return [_described(at, gaps, row) for _, at, gaps, row in found[:_LONGEST_KEPT]]
+        return [_described(at, gaps, row) for _, at, gaps, row in found[:most]]
 
 
-def _causes(activity: Activity, start: Array, end: Array, following: Array, period: Array) -> Array:
-    """The chain that led to the next launch is walked, since it may cross from one thread to another."""
-    graph, owners = activity.graph, activity.attributed.owners
+def starved(activity: Activity, device: int) -> tuple[Intervals, Array]:
+    """The device's gaps, and their periods. A gap belongs to the one that it ends in, whose work it delayed."""
+    began, ended = period_edges(activity.bounds)
+    gaps = activity.states.starved[device] & Intervals.of(began, ended)
+    long = gaps.end - gaps.start >= _LEAST_NS
+    return Intervals(gaps.start[long], gaps.end[long]), np.searchsorted(ended, gaps.end[long])
+
+
+def causes(
+    activity: Activity, device: int, start: Array, end: Array, period: Array
+) -> tuple[Array, Array, Array]:
+    """For each of those gaps: the stack and the span that held the host the longest, and the work that came next.
+
+    The chain that led to the next launch is walked, since it may cross from one thread to another.
+    """
+    graph, owners, states = activity.graph, activity.attributed.owners, activity.states
+    launched = states.devices[device][states.launched[states.devices[device]] != NONE]
+    launched = launched[np.lexsort([states.start[launched], states.launched[launched]])]
+    following = np.append(states.work[launched], NONE)[np.searchsorted(states.launched[launched], end)]
     launches = np.flatnonzero(graph.link == Link.LAUNCH)
     launches = launches[graph.role[graph.target[launches]] > Role.HOST]
     at = np.minimum(np.searchsorted(graph.row[graph.target[launches]], following), len(launches) - 1)
@@ -92,9 +100,12 @@ def _causes(activity: Activity, start: Array, end: Array, following: Array, peri
     gap = np.searchsorted(start, held.start, "right") - 1
     alike, samples = group(gap, *(owners[key][held.stack] for key in ("op", "call", "line")))
     heaviest_last = samples[np.argsort(sum_by(alike, held.end - held.start, len(samples)), kind="stable")]
-    cause = np.full(len(start), NONE)
+    cause, span = np.full((2, len(start)), NONE)
     cause[gap[heaviest_last]] = held.stack[heaviest_last]
-    return cause
+    of_cause = np.flatnonzero(held.stack == cause[gap])
+    longest_last = of_cause[np.argsort((held.end - held.start)[of_cause], kind="stable")]
+    span[gap[longest_last]] = held.span[longest_last]
+    return cause, span, following
 
 
 def _described(selected: Selected, gaps: IdleGaps, row: int) -> IdleGap:

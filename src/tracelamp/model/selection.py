@@ -64,7 +64,7 @@ def parse_where(given: Where) -> tuple[Condition, ...]:
 
 @dataclass(frozen=True)
 class Selection:
-    rank: range | None = None
+    rank: range | frozenset[int] | None = None
     step: range | None = None
     stage: str | None = None
     where: tuple[Condition, ...] = ()

@@ -20,7 +20,7 @@ def whole_replay(view: View, counted: dict[int, Array]) -> Replay:
     """Of the selected windows, and of all that collectives join them to. `counted` has rows of steps by a window's id."""
     windows = view.windows
     if view.peers:
-        component = view.peers.links.components(len(view.peers.windows))
+        component = view.peers.components
         wanted = {component[view.peers.position[id(window)]] for window in windows}
         windows = [window for window, its in zip(view.peers.windows, component, strict=True) if its in wanted]
     return _replay(view, windows, counted, None)

@@ -1,61 +1,88 @@
-const files = new Map(data.source.map(([path, lines]) => [text(path), lines]));
-const sourceView = { path: files.keys().next().value, number: null };
+// The source, with each line's time by phase. On a narrow screen it opens over the foot of the page.
+import { overall } from "./data.js";
+import { build, endShown, fill, h, section } from "./dom.js";
+import { amount, facts, grouped, onSelection } from "./facts.js";
+import { distinct, isOwner, largest, sum } from "./format.js";
+import { choose, state, watch } from "./state.js";
 
-function splitLine(line) {
-  const colon = line.lastIndexOf(":");
-  return [line.slice(0, colon), Number(line.slice(colon + 1))];
-}
+const PHASE_ORDER = ["data", "forward", "backward", "optimizer"];
+const files = new Map(overall.source.map(([path, lines]) => [path, new Map(lines)]));
+const splitLine = (line) => [line.slice(0, line.lastIndexOf(":")), Number(line.slice(line.lastIndexOf(":") + 1))];
 
-function textOfLine(line) {
+export function textOfLine(line) {
   const [path, number] = splitLine(line);
-  return text(files.get(path)?.find(([at]) => at === number)?.[1] ?? -1)?.trim() ?? "";
+  return files.get(path)?.get(number)?.trim() ?? "";
 }
 
-function showLine(line, reveal) {
-  if (!sourceView.draw) return;
-  [sourceView.path, sourceView.number] = splitLine(line);
-  sourceView.draw();
-  if (reveal) document.getElementById("source").scrollIntoView({ block: "nearest" });
-}
+export const lineLink = (line, label = line && endShown(line), attributes = {}) =>
+  (line ? h("button", { class: "link", ...attributes, onclick: () => choose({ line }) }, label) : h("span", attributes, label));
 
-function sourceRows(path) {
-  const totals = timeWithCalls();
-  const lines = new Map((files.get(path) ?? []).map(([number, said, own]) => [number, { said: text(said), own: own[state.metric] ?? [0, 0] }]));
-  for (const [line, total] of totals) {
-    const [file, number] = splitLine(line);
-    if (file === path) lines.set(number, { said: "", own: [0, 0], ...lines.get(number), ...total });
+// By line: its own time by phase, and its time with all that it calls. A line that recurses counts once.
+function timesOfLines() {
+  const lines = new Map();
+  const of = (line) => lines.get(line) ?? lines.set(line, { own: new Map(), total: 0, function: "" }).get(line);
+  for (const { key: leaf, time } of grouped(state.metric, (each) => each)) {
+    if (isOwner(leaf.line)) of(leaf.line).own.set(leaf.phase, (of(leaf.line).own.get(leaf.phase) ?? 0) + time);
+    const seen = new Set();
+    for (let node = leaf.node; node; node = node.parent) {
+      if (node.kind !== "python" || !node.line || seen.has(node.line)) continue;
+      seen.add(node.line);
+      Object.assign(of(node.line), { total: of(node.line).total + time, function: node.name.split(" (")[0] });
+    }
   }
-  return [...lines].sort(([one], [other]) => one - other);
+  return lines;
 }
 
-function sourceSection() {
-  if (!files.size) return null;
-  const chooser = h("select", { "aria-label": "File", onchange: () => showLine(`${chooser.value}:0`) });
-  const [listing, note] = [h("div", { class: "scroll", tabindex: 0 }), h("p", { class: "dim" })];
-  sourceView.draw = () => {
-    const { path, number } = sourceView;
-    chooser.replaceChildren(...[...new Set([...files.keys(), path])].map((file) => h("option", { value: file }, file)));
+function listing(path, chosen, times) {
+  const rows = new Map([...files.get(path) ?? []].map(([number, said]) => [number, { said, own: new Map(), total: 0 }]));
+  if (chosen && !rows.has(chosen)) rows.set(chosen, { said: "", own: new Map(), total: 0 });
+  for (const [line, time] of times) {
+    const [file, number] = splitLine(line);
+    if (file === path) rows.set(number, { said: "", ...rows.get(number), ...time });
+  }
+  const sorted = [...rows].sort(([one], [other]) => one - other);
+  const place = (phase) => (PHASE_ORDER.includes(phase) ? PHASE_ORDER.indexOf(phase) : PHASE_ORDER.length);
+  const phases = distinct(sorted.flatMap(([, line]) => [...line.own.keys()])).sort((one, other) => place(one) - place(other));
+  const most = largest(sorted.flatMap(([, line]) => [...line.own.values()])) || 1;
+  const indent = Math.min(...sorted.filter(([, line]) => line.said.trim()).map(([, line]) => line.said.search(/\S/)));
+  const heat = (value) => h("td", { class: "number hot", style: `--heat:${(0.6 * Math.sqrt(value / most)).toFixed(2)}` }, value ? amount(value) : "");
+  const body = sorted.map(([number, line], at) => [
+    at > 0 && line.said && number - sorted[at - 1][0] > 1 && h("tr", { style: "height:7px" }),
+    h("tr", { class: number === chosen ? "current" : null },
+      h("td", { class: "number dim" }, number),
+      phases.map((phase) => heat(line.own.get(phase) ?? 0)),
+      h("td", { class: "number dim" }, line.total > sum([...line.own.values()]) ? amount(line.total) : ""),
+      h("td", {}, line.said.slice(indent) || line.function || "")),
+  ]);
+  const heads = ["line", ...phases, "with calls"].map((title) => h("th", { class: "number" }, title));
+  return h("table", {}, h("thead", {}, h("tr", {}, heads, h("th"))), h("tbody", {}, body));
+}
+
+export function sourceSection() {
+  const chooser = h("select", { "aria-label": "File", onchange: () => choose({ line: `${chooser.value}:0` }) });
+  const close = h("button", { class: "close", "aria-label": "Close the source", onclick: () => choose({ line: "" }) }, "✕");
+  const [holder, note] = [h("div", { class: "scroll", tabindex: 0 }), h("p", { class: "dim" })];
+  const made = section("source", "Source", [chooser, close], note, holder);
+  const blamed = overall.cluster?.stragglers[0]?.causes[0]?.line ?? overall.diagnosis.advice.find((advice) => advice.line)?.line;
+  let times = new Map();
+
+  function draw() {
+    const own = ([, time]) => sum([...time.own.values()]);
+    const hottest = [...times].reduce((most, next) => (!most || own(next) > own(most) ? next : most), null)?.[0];
+    const [path, number] = splitLine(state.line || blamed || hottest || `${files.keys().next().value ?? ""}:0`);
+    made.classList.toggle("open", Boolean(state.line));
+    fill(chooser, distinct([...[...times.keys()].map((line) => splitLine(line)[0]), ...files.keys(), path]).map((file) =>
+      h("option", { value: file, title: file }, file.length > 40 ? `…${file.slice(-39)}` : file)));
     chooser.value = path;
-    const rows = sourceRows(path);
-    const most = largest(rows.flatMap(([, line]) => line.own)) || 1;
-    const hottest = rows.find(([, line]) => line.own.includes(most))?.[0];
-    const sides = rows.some(([, line]) => line.own[1]) ? ["forward", "backward"] : ["own"];
-    const indent = Math.min(...rows.filter(([, line]) => line.said).map(([, line]) => line.said.search(/\S/)));
-    const heat = (value) => h("td", { class: "number hot", style: `--heat:${(0.6 * Math.sqrt(value / most)).toFixed(2)}` }, value ? amount(value) : "");
-    const body = rows.flatMap(([at, line], index) => [
-      index > 0 && line.said && at - rows[index - 1][0] > 1 && h("tr", { style: "height:7px" }),
-      h("tr", { class: at === (number || hottest) ? "current" : null },
-        sides.map((_, side) => heat(line.own[side])),
-        h("td", { class: "number dim" }, line.total > line.own[0] + line.own[1] ? amount(line.total) : ""),
-        h("td", { class: "number dim" }, at), h("td", {}, line.said.slice(indent) || line.function || "")),
-    ]);
-    const heads = [...sides, "with calls", "line"].map((title) => h("th", { class: "number" }, title));
-    listing.replaceChildren(h("table", {}, h("thead", {}, h("tr", {}, heads, h("th"))), h("tbody", {}, body)));
-    note.textContent = rows.some(([, line]) => line.said) ? "" : "This trace has no source text. Record with tracelamp run for it.";
-    const current = listing.querySelector(".current");
-    if (current) listing.scrollTop = current.offsetTop - listing.clientHeight / 2;
-  };
-  metricListeners.push(sourceView.draw);
-  const hasText = data.source.some(([, lines]) => lines.some(([, said]) => text(said)));
-  return build(section("source", "Source", chooser, note, listing), { class: hasText ? "has-text" : null }, []);
+    fill(holder, listing(path, number, times));
+    note.textContent = files.has(path) ? "" : "This trace has no source text. Record with tracelamp run for it.";
+    const current = holder.querySelector(".current");
+    if (current) holder.scrollTop = current.offsetTop - holder.clientHeight / 2;
+  }
+  onSelection(() => {
+    times = timesOfLines();
+    draw();
+  });
+  watch(["line"], () => facts.sent && draw());
+  return build(made, { class: files.size ? "has-text" : null });
 }

@@ -1,118 +1,201 @@
-const [LANE, TRACK_TITLE, AXIS] = [17, 19, 18];
-const MOST_ARROWS = 60;
+// The timeline's section. It keeps the zoom, the ranks and the pinned box in step with the page's selection.
+import { kindLegend } from "./colours.js";
+import { isServed, latestOnly, overall } from "./data.js";
+import { fill, h, section } from "./dom.js";
+import { distinct, duration, whole } from "./format.js";
+import { choose, numbersIn, selectionTest, state, watch } from "./state.js";
+import { chunksOf, detailsOf, findMatch, outlinesOf } from "./timeline-data.js";
+import { boxDetails, edgesOf } from "./timeline-details.js";
+import { TIMELINE_HINT, listenToTimeline } from "./timeline-input.js";
+import { paintTimeline } from "./timeline-paint.js";
+import { RULER, expandTo, fillLanes, laneTop, rowLabels, timelineRows } from "./timeline-rows.js";
 
-function layOut(step) {
-  const boxes = step.boxes.map(([track, depth, start, length, kind, label, name, line]) =>
-    ({ track, depth, start, length, label: text(label), name: text(name), line: text(line), kind: text(kind), fill: boxColour(text(kind), text(label)) }));
-  let y = AXIS;
-  const tracks = step.tracks.map((name, at) => {
-    const top = y;
-    y += TRACK_TITLE + LANE * (1 + largest(boxes.filter((box) => box.track === at).map((box) => box.depth))) + 4;
-    return { name: text(name), top };
+const [MOST_RANKS_SHOWN, LEAST_SPAN_NS, FETCH_MARGIN] = [16, 8, 0.25];
+const scene = {
+  outlines: [], // One for each window that is shown.
+  chunks: [], // Their boxes, for about the times in sight.
+  layout: timelineRows([]),
+  from: 0, to: 1, // The times in sight, and the canvas's size and scrolling.
+  width: 1, height: 1, top: 0,
+  pinned: null, measured: null,
+  x: (time) => ((time - scene.from) / (scene.to - scene.from)) * scene.width,
+  time: (x) => scene.from + (x / scene.width) * (scene.to - scene.from),
+};
+const tracks = h("canvas", { tabindex: 0, role: "application", "aria-label": `Timeline. ${TIMELINE_HINT}` });
+const gutter = h("div", { class: "gutter" });
+const lanesInSight = h("div", { class: "lanes", tabindex: -1, onscroll: () => repaint() }, gutter, tracks);
+const [hovered, pinnedDetails] = [h("div", { class: "status" }, TIMELINE_HINT), h("div", { id: "details", tabindex: -1, "aria-live": "polite" })];
+const [timelineNote, matchCount, timelineKinds] = [h("p", { class: "problem" }), h("span", { id: "match-count", class: "dim" }), h("div")];
+let [isPaintDue, isFetching, isStale, ranksShown] = [false, false, false, Promise.resolve()];
+
+const outlineOf = (box) => scene.outlines.find((outline) => outline.window === box.window);
+const extent = () => [Math.min(...scene.outlines.map((at) => at.from)), Math.max(...scene.outlines.map((at) => at.to))];
+const sayProblem = (error) => (timelineNote.textContent = error.message);
+
+function repaint() {
+  if (isPaintDue) return;
+  isPaintDue = true;
+  requestAnimationFrame(() => {
+    isPaintDue = false;
+    tracks.style.height = `${lanesInSight.clientHeight}px`;
+    Object.assign(scene, { width: tracks.clientWidth || 1, height: lanesInSight.clientHeight, top: lanesInSight.scrollTop });
+    paintTimeline(tracks, scene);
   });
-  boxes.forEach((box) => (box.y = tracks[box.track].top + TRACK_TITLE + box.depth * LANE));
-  return { ...step, boxes, tracks, height: y, arrows: step.arrows.map((ends) => ends.map((at) => boxes[at])) };
 }
 
-function paintTimeline(canvas, step, { from, span }, marked) {
-  const [width, ratio, pen] = [canvas.clientWidth, devicePixelRatio, canvas.getContext("2d")];
-  [canvas.width, canvas.height, canvas.style.height] = [width * ratio, step.height * ratio, `${step.height}px`];
-  Object.assign(canvas.dataset, { from: Math.round(from), span: Math.round(span) });
-  pen.scale(ratio, ratio);
-  pen.font = "11px system-ui, sans-serif";
-  const x = (time) => ((time - from) / span) * width;
-  const ink = getComputedStyle(canvas).color;
-  const tick = [1, 2, 5, 10].map((times) => times * 10 ** Math.floor(Math.log10(span / 7))).find((size) => size >= span / 7);
-  for (let time = Math.ceil(from / tick) * tick; time < from + span; time += tick) {
-    pen.fillStyle = "#8883";
-    pen.fillRect(x(time), 0, 1, step.height);
-    pen.fillStyle = "#8891a0";
-    pen.fillText(time ? duration(time) : "0", x(time) + 4, 11);
-  }
-  pen.fillStyle = "#8882";
-  for (const [start, end] of [...step.pauses, [step.step_ns, step.length_ns]]) pen.fillRect(x(start), 0, x(end) - x(start), step.height);
-  pen.fillStyle = ink;
-  step.tracks.forEach((track) => pen.fillText(track.name, 2, track.top + 13));
-  for (const box of step.boxes) {
-    const [left, right] = [Math.max(x(box.start), 0), Math.min(x(box.start + box.length), width)];
-    if (right < left) continue;
-    const size = right - left;
-    pen.fillStyle = box.fill;
-    pen.fillRect(left, box.y, Math.max(size > 3 ? size - 1 : size, 0.4), LANE - 1);
-    pen.fillStyle = "#15191e";
-    if (size > 30) pen.fillText(box.label.slice(0, (size - 6) / 6), left + 3, box.y + 12, size - 6);
-  }
-  const inView = step.arrows.filter(([launch, work]) => launch.start < from + span && work.start > from);
-  const stride = Math.ceil(inView.length / MOST_ARROWS);
-  const arrows = inView.filter((ends, at) => at % stride === 0 || ends.includes(marked));
-  canvas.dataset.arrows = arrows.length;
-  pen.strokeStyle = pen.fillStyle = ink;
-  for (const [launch, work] of arrows) {
-    pen.globalAlpha = launch === marked || work === marked ? 1 : 0.18;
-    const [tail, head] = [x(launch.start), x(work.start)];
-    pen.stroke(new Path2D(`M${tail} ${launch.y + LANE}L${head} ${work.y - 4}`));
-    pen.fill(new Path2D(`M${head} ${work.y}l-3 -5h6z`));
-  }
-  pen.globalAlpha = 1;
-  if (marked) pen.strokeRect(x(marked.start), marked.y, Math.max(x(marked.start + marked.length) - x(marked.start), 1), LANE - 1);
+function layOut() {
+  scene.layout = timelineRows(scene.outlines);
+  fillLanes(scene.layout, scene.chunks);
+  fill(gutter, h("div", { class: "corner", style: `height:${RULER}px` }), rowLabels(scene.layout, layOut));
+  repaint();
 }
 
-function timelineSection() {
-  const steps = data.timelines.filter((step) => step.boxes.length).map(layOut);
-  if (!steps.length) return null;
-  const hint = "Ctrl and the wheel, or + and -, zoom. Drag, or ← and →, to move. N and P step through spans, and 0 resets.";
-  const [status, about] = [h("div", { class: "status", "aria-live": "polite" }, hint), h("span", { class: "dim" })];
-  const canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": `Timeline. ${hint}` });
-  let step, range, marked, dragged;
+// One request at a time. What is in hand is drawn at the new zoom meanwhile.
+async function fetchBoxes() {
+  isStale = true;
+  if (isFetching) return;
+  isFetching = true;
+  while (isStale) {
+    isStale = false;
+    const [{ from, to, outlines }, margin] = [scene, (scene.to - scene.from) * FETCH_MARGIN];
+    const chunks = await chunksOf(outlines, from - margin, to + margin, (tracks.clientWidth || 1000) * (1 + 2 * FETCH_MARGIN)).catch(sayProblem);
+    if (!Array.isArray(chunks) || outlines !== scene.outlines) continue;
+    scene.chunks = chunks;
+    fillLanes(scene.layout, chunks);
+    fill(timelineKinds, kindLegend(new Set(chunks.flatMap((chunk) => chunk.labels.map((label) => label.kind)))));
+    repaint();
+  }
+  isFetching = false;
+}
 
-  function show(from, span) {
-    span = Math.min(Math.max(span, 100), step.length_ns);
-    range = { from: Math.min(Math.max(from, 0), step.length_ns - span), span };
-    paintTimeline(canvas, step, range, marked);
+// With no zoom in the URL it shows the selected steps, or a typical one.
+function timesForSelection() {
+  const steps = scene.outlines.flatMap((outline) => outline.steps).filter(selectionTest());
+  const numbers = distinct(steps.map((step) => step.step));
+  const typical = numbers.includes(overall.notableSteps[0]) ? overall.notableSteps[0] : numbers[Math.floor(numbers.length / 2)];
+  const shown = state.step ? steps : steps.filter((step) => step.step === typical);
+  const [from, to] = shown.length ? [Math.min(...shown.map((step) => step.from)), Math.max(...shown.map((step) => step.to))] : extent();
+  return [from - (to - from) / 50, to + (to - from) / 50];
+}
+
+function applyZoom() {
+  if (!scene.outlines.length) return;
+  const isGiven = state.from !== "" && Number(state.to) > Number(state.from) && Number.isFinite(state.to - state.from);
+  [scene.from, scene.to] = isGiven ? [Number(state.from), Number(state.to)] : timesForSelection();
+  scene.to = Math.max(scene.to, scene.from + LEAST_SPAN_NS);
+  if (isServed || !scene.chunks.length) fetchBoxes();
+  repaint();
+}
+
+function boundedZoom(from, to, centre = (from + to) / 2) {
+  const [first, last] = extent();
+  const span = Math.min(Math.max(to - from, LEAST_SPAN_NS), 1.2 * (last - first) + LEAST_SPAN_NS);
+  const wanted = centre - span * ((centre - from) / (to - from) || 0.5);
+  const start = Math.round(Math.max(Math.min(wanted, last - span / 10), first - 0.9 * span));
+  return { from: start, to: start + Math.round(span) };
+}
+
+// The zoom that has a box in sight: this one, if it does.
+function zoomFor(box) {
+  const [length, span, middle] = [box.end - box.start, scene.to - scene.from, (box.start + box.end) / 2];
+  if (length < span / 4000 && length) return boundedZoom(middle - 15 * length, middle + 15 * length);
+  return box.end < scene.from || box.start > scene.to ? boundedZoom(middle - Math.max(span, 1.2 * length) / 2, middle + Math.max(span, 1.2 * length) / 2) : {};
+}
+
+const pinBox = (box, how) => choose(box ? { span: `${box.window}.${box.id}`, ...(how?.isFar ? zoomFor(box) : {}) } : { span: "" }, how);
+
+function scrollToBox(box) {
+  const row = scene.layout.rowOf(box);
+  const y = row ? laneTop(row, box.depth) - lanesInSight.scrollTop : RULER;
+  if (y < RULER || y > lanesInSight.clientHeight - 20) lanesInSight.scrollTop += y - lanesInSight.clientHeight / 2;
+}
+
+const showPinned = latestOnly((found) => {
+  const [outline, hadFocus] = [found && outlineOf(found.box), pinnedDetails.contains(document.activeElement)];
+  scene.pinned = outline ? { ...found, ...edgesOf(found.box, found.chunk, (box) => outline.tracks[box.track].group === "device") } : null;
+  if (outline && (scene.layout.rowOf(found.box)?.isCollapsed ?? true)) {
+    expandTo(outline, found.box);
+    layOut();
   }
-  const zoom = (factor, at = 0.5) => show(range.from + range.span * at * (1 - factor), range.span * factor);
-  function open(title) {
-    [step, marked] = [steps.find((known) => known.title === title), null];
-    about.textContent = `${step.step === null ? "" : `step ${step.step}, `}rank ${step.rank}, period ${duration(step.period_ns)}, ${duration(step.step_ns)} on the host`;
-    show(0, step.length_ns);
-  }
-  function mark(box, chosen) {
-    marked = box;
-    status.textContent = box ? [duration(box.length), box.name, box.kind !== "python" && box.line].filter(Boolean).join("  ·  ") : hint;
-    if (chosen && box?.line) showLine(box.line);
-    show(range.from, range.span);
-  }
-  function boxAt(event) {
-    const pixel = range.span / canvas.clientWidth;
-    const time = range.from + event.offsetX * pixel;
-    return step.boxes.findLast((box) => event.offsetY >= box.y && event.offsetY < box.y + LANE
-      && time >= box.start - pixel && time <= box.start + box.length + pixel);
-  }
-  function walk(direction) {
-    const wide = step.boxes.filter((box) => box.length > range.span / 100 && box.start < range.from + range.span && box.start + box.length > range.from);
-    mark(wide.at((wide.indexOf(marked) + direction) % wide.length), true);
-  }
-  const keys = {
-    "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: () => show(0, Infinity), n: () => walk(1), p: () => walk(-1),
-    ArrowLeft: () => show(range.from - range.span / 5, range.span), ArrowRight: () => show(range.from + range.span / 5, range.span),
-  };
-  build(canvas, {
-    onkeydown: (event) => !event.ctrlKey && !event.metaKey && event.key in keys && (event.preventDefault(), keys[event.key]()),
-    onwheel: (event) => (event.ctrlKey || event.metaKey) && (event.preventDefault(), zoom(1.004 ** event.deltaY, event.offsetX / canvas.clientWidth)),
-    onpointerdown: () => (dragged = 0),
-    onpointermove: (event) => {
-      if (!event.buttons) return mark(boxAt(event));
-      dragged += Math.abs(event.movementX);
-      show(range.from - (event.movementX * range.span) / canvas.clientWidth, range.span);
+  const addRank = (rank) => choose({ rank: distinct([...scene.outlines.map((at) => at.rank), rank]).join() });
+  fill(pinnedDetails, scene.pinned && boxDetails(scene.pinned, outline, { pin: (box) => pinBox(box, { isFar: true }), addRank }));
+  if (outline) scrollToBox(found.box);
+  if (hadFocus) pinnedDetails.focus({ preventScroll: true });
+  repaint();
+}, sayProblem);
+const applyPin = () => showPinned(/^\d+\.\d+$/.test(state.span) ? detailsOf(...state.span.split(".").map(Number)) : Promise.resolve(null));
+
+function wantedRanks() {
+  const named = state.rank.split(",").flatMap((part) => overall.ranks.filter(numbersIn(part) ?? (() => false)));
+  return state.rank ? distinct(named) : overall.firstRanks;
+}
+
+const showOutlines = latestOnly((outlines) => {
+  const [wanted, shown] = [wantedRanks(), distinct(outlines.map((outline) => outline.rank))];
+  const remedy = isServed || wanted.length > MOST_RANKS_SHOWN ? `It shows up to ${MOST_RANKS_SHOWN} at once.` : `For the others, run ${overall.command}`;
+  timelineNote.textContent = shown.length < wanted.length ? `The timeline has ${shown.length} of these ${whole(wanted.length)} ranks. ${remedy}` : "";
+  Object.assign(scene, { outlines, chunks: [] });
+  layOut();
+  applyZoom();
+  applyPin();
+}, sayProblem);
+const applyRanks = () => (ranksShown = showOutlines(outlinesOf(wantedRanks().slice(0, MOST_RANKS_SHOWN))));
+
+async function goToMatch(isBack) {
+  const match = await findMatch(scene.outlines, scene.pinned?.box ?? { start: scene.from }, isBack).catch(sayProblem);
+  matchCount.textContent = match.count ? `${whole(match.position + 1)} of ${whole(match.count)}` : "no match";
+  if (match.count) pinBox((await detailsOf(match.window, match.id)).box, { isFar: true, isSmall: true });
+}
+
+export function revealTimeline() {
+  tracks.closest("section").scrollIntoView();
+  tracks.focus({ preventScroll: true });
+}
+
+export async function showGap({ rank, start_ns: start, duration_ns: length }) {
+  choose({ rank: scene.outlines.some((outline) => outline.rank === rank) ? state.rank : rank, from: start - length, to: start + 2 * length, span: "" });
+  revealTimeline();
+  await ranksShown;
+  const chunks = await chunksOf(scene.outlines.filter((outline) => outline.rank === rank), start, start + length, 1000);
+  const isIt = (box) => box.label.kind === "gap" && box.start <= start && box.end >= start + length;
+  pinBox(chunks.flatMap((chunk) => chunk.boxes).find(isIt), { isSmall: true });
+}
+
+export function timelineSection() {
+  if (!overall.firstRanks.length || !overall.metrics.some((metric) => metric === "host" || metric === "device")) return null;
+  const showAll = () => choose(boundedZoom(...extent()));
+  listenToTimeline(tracks, scene, {
+    zoomTo: (...times) => choose(boundedZoom(...times), { isSmall: true }), showAll, find: goToMatch,
+    pin: (box, how) => pinBox(box, { ...how, isFar: Boolean(how) }),
+    hover: (box) => (hovered.textContent = box ? `${duration(box.end - box.start)}  ·  ${box.count > 1 ? `${box.count} spans, the longest ` : ""}${box.label.name}` : TIMELINE_HINT),
+    measure: (times) => {
+      scene.measured = times;
+      tracks.dataset.measured = times ? duration(Math.abs(times[1] - times[0])) : "";
+      repaint();
     },
-    onclick: (event) => dragged > 4 || mark(boxAt(event), true),
-    ondblclick: (event) => (boxAt(event) ? show(boxAt(event).start, boxAt(event).length) : show(0, Infinity)),
-  }, []);
-  open(steps[0].title);
-  new ResizeObserver(() => show(range.from, range.span)).observe(document.documentElement);
-  document.addEventListener("theme", () => show(range.from, range.span));
-  const zoomButtons = h("div", { class: "switch" },
-    h("button", { "aria-label": "Zoom in", onclick: keys["+"] }, "+"), h("button", { "aria-label": "Zoom out", onclick: keys["-"] }, "−"));
-  return section("timeline", "Timeline", [about, switcher("Step", steps.map((known) => known.title), () => step.title, open), zoomButtons],
-    h("div", { class: "lanes" }, canvas), status);
+  });
+  const button = (label, onclick, title) => h("button", { class: "action", onclick, title, "aria-label": title }, label);
+  const showStep = (number) => {
+    const steps = scene.outlines.flatMap((outline) => outline.steps).filter((step) => step.step === number);
+    if (steps.length) choose(boundedZoom(Math.min(...steps.map((step) => step.from)), Math.max(...steps.map((step) => step.to))));
+  };
+  const [typical, slowest] = overall.notableSteps;
+  const path = button("Critical path", () => choose({ path: state.path ? "" : "on" }));
+  const matches = h("span", {}, matchCount, button("‹", () => goToMatch(true), "Previous match"), button("›", () => goToMatch(false), "Next match"));
+  const showControls = () => {
+    path.setAttribute("aria-pressed", Boolean(state.path));
+    [matches.hidden, matchCount.textContent] = [!state.q, ""];
+  };
+  watch(["rank"], applyRanks);
+  watch(["from", "to", "step", "stage"], (changed) => changed.includes("rank") || applyZoom());
+  watch(["span"], (changed) => changed.includes("rank") || applyPin());
+  watch(["q", "phase", "path"], () => [showControls(), repaint()]);
+  document.addEventListener("keydown", (event) => event.key === "Enter" && event.target.id === "search" && state.q && goToMatch(event.shiftKey));
+  document.addEventListener("theme", repaint);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
+  new ResizeObserver(repaint).observe(lanesInSight);
+  showControls();
+  applyRanks();
+  return section("timeline", "Timeline", [matches, path, typical !== slowest && [button("Typical step", () => showStep(typical)), button("Slowest step", () => showStep(slowest))], button("All", showAll)],
+    timelineNote, lanesInSight, hovered, timelineKinds, pinnedDetails);
 }
