@@ -9,16 +9,19 @@ GPU_PYTHON := $(if $(filter cpu,$(DEVICE)),$(BIN)/python,$(PYTHON))
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tracelamp-dev
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-slow test-compile test-xla test-cluster test-models test-install test-docs test-sglang test-vllm test-gpu gpu-wheels lint bench docs tools
+.PHONY: demo test test-slow test-firefox test-compile test-xla test-cluster test-models test-install test-docs test-sglang test-vllm test-gpu gpu-wheels lint bench docs tools
 
 demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
 
 test: $(VENV)/.develops tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (slow or compile or xla_server or cluster or model or install or docs or sglang or vllm)" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (slow or firefox or compile or xla_server or cluster or model or install or docs or sglang or vllm)" $(ARGS)
 
 test-slow: $(VENV)/.develops tools
 	$(BIN)/pytest -m slow $(ARGS)
+
+test-firefox: $(VENV)/.develops tools
+	$(LOOPBACK_ONLY) $(BIN)/pytest -m firefox $(ARGS)
 
 test-compile: $(VENV)/.develops tools
 	$(BIN)/pytest -m compile $(ARGS)
@@ -98,6 +101,7 @@ bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/xspace.py
 	$(BIN)/python benchmarks/ranks.py
+	$(BIN)/python benchmarks/viewing.py
 
 docs: $(VENV)/.runs
 	$(BIN)/python scripts/findings_page.py > docs/findings.md

@@ -11,6 +11,7 @@ could_not() { echo "Could not install $1. The tests that need it will skip." >&2
 packages=()
 have flamegraph.pl || [ -e /usr/share/perl5/Devel/NYTProf/flamegraph.pl ] || packages+=(libdevel-nytprof-perl)
 have chromium || packages+=(chromium)
+have firefox-esr || have firefox || packages+=(firefox-esr)
 have go || packages+=(golang-go)
 have g++ || packages+=(g++)
 have ip || packages+=(iproute2)

@@ -37,8 +37,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_runtest_setup(item):
-    """Servers that bind every interface start only where loopback is the only one."""
-    if any(map(item.get_closest_marker, ("xla_server", "docs", "sglang", "vllm"))):
+    """Servers that bind every interface, and Firefox, which calls its makers, start only where loopback is the only one."""
+    if any(map(item.get_closest_marker, ("xla_server", "docs", "firefox", "sglang", "vllm"))):
         up = [name for name, interface in psutil.net_if_stats().items() if interface.isup]
         require(
             up == ["lo"], "run this through its make target, which gives it a network with loopback alone"
@@ -83,15 +83,20 @@ def python(request):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def playwright():
     from playwright.sync_api import sync_playwright
 
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def browser(playwright):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     require(chromium, "apt-get install chromium")
-    with sync_playwright() as playwright:
-        yield Browser(
-            playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        )
+    return Browser(
+        playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+    )
 
 
 @pytest.fixture(scope="module")

@@ -222,12 +222,12 @@ def serving(folder):
 
 
 class Browser:
-    def __init__(self, chromium):
-        self._chromium = chromium
+    def __init__(self, launched):
+        self._launched = launched
 
     def open(self, url):
         """A page that can reach only this machine. `page.problems` has its errors and refused requests."""
-        page = self._chromium.new_context(
+        page = self._launched.new_context(
             viewport={"width": 1300, "height": 900}, service_workers="block"
         ).new_page()
         page.problems = []

@@ -52,6 +52,12 @@ def test_cut_off_rocprofv3_json_keeps_its_whole_records(tmp_path):
         load(tmp_path, content[:200])
 
 
+def test_rocprofv3_json_that_is_not_quite_json_is_mended(tmp_path):
+    content = samples.rocprofv3_json().replace(b'"pid": 9', b'"pid": NaN').replace(b"}]}}]}", b"},]}}]}")
+    run = load(tmp_path, content)
+    assert (times(run, "op"), set(findings(run))) == ({"attention é": 750}, {"json-repaired"})
+
+
 def test_an_rpd_file_is_named(tmp_path):
     with pytest.raises(tracelamp.TracelampError, match="rocmProfileData"):
         tracelamp.load(database(tmp_path / "a", "CREATE TABLE rocpd_api (id); CREATE TABLE kernels (id)"))

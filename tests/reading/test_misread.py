@@ -209,6 +209,7 @@ def test_a_last_step_with_work_is_a_step(tmp_path):
         ("a.json", b'{"profiles": [{"type": "sampled", "name": "x"}]}', "speedscope profile"),
         ("a.nsys-rep", b"NVIDIA Tegra Profiler Report 2024", "nsys export --type sqlite"),
         ("a.bin", b"NVR\0\x02\0\0\0", "Nsight Compute"),
+        ("a.json", b'```json\n{"traceEvents": []}\n```', "code fence"),
         ("a.csv", b'"Kind","Agent_Id","Start_Timestamp"\n', "--output-format json"),
     ],
 )

@@ -18,7 +18,7 @@ MANUAL = "\n".join(page.read_text() for page in PAGES)
 PINNED = [line.split() for line in (HERE / "surface.txt").read_text().splitlines()]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?```(\w*)\n((?:.*\n)*?)```")
 # What each kind of background command prints once it can be used.
-READY = re.compile(r"The job is running|Scheduler at|Registered to")
+READY = re.compile(r"The job is running|Scheduler at|Registered to|open that address")
 # The reader's own program, and the names that snippets take from it.
 JOBS = {"xla": "jax_job.py", "lightning": "lightning_job.py"}
 

@@ -42,11 +42,16 @@ _OTHER_FILES = (
         rb'"?(Kind|Domain)"?,[^\n]*Start_Timestamp',
         "it is a CSV file from rocprofv3. Record with --output-format json or rocpd, and give that file.",
     ),
+    (
+        rb'\s*(```|//|/\*|#)[^\n]*\n\s*(\{\s*"|\[\s*\{)',
+        "it is JSON after a comment or a code fence. Remove all that is around the JSON.",
+    ),
     (rb"PK\x03\x04|.{257}ustar", "it is an archive. Unpack it and give the folder."),
     (rb"BZh\d|\xfd7zXZ", "it is compressed with bzip2 or xz. Unpack it, or use gzip or zstd."),
     (rb"version https://git-lfs", "it is a Git LFS pointer. Fetch the real file with git lfs pull."),
     (rb"\s*<(!doctype|html|\?xml|svg)", "it is a web page or an image, not a trace. Give the trace itself."),
 )
+_CHROME = re.compile(rb'\s*\{.{0,256}"traceEvents"', re.DOTALL)
 _NSIGHT_REPORT = re.compile(rb"NVIDIA [\w ]*(Profiler|Nsight)[\w ]* Report")
 # An empty file with such a name is a trace that was never written, which is a loss.
 _TRACE_NAME = re.compile(
@@ -80,6 +85,6 @@ def refuse_by_name(stream: Stream) -> None:
 
 
 def refuse_by_content(head: bytes) -> None:
-    for pattern, explanation in () if b'"traceEvents"' in head[:256] else _OTHER_FILES:
+    for pattern, explanation in () if _CHROME.match(head) else _OTHER_FILES:
         if re.match(pattern, head, re.DOTALL | re.IGNORECASE):
             raise NotATraceError(explanation)

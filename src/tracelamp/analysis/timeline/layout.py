@@ -191,7 +191,7 @@ class Layout:
             name, is_minor = trace.tracks[number].name, number != main and number not in working
             if number in trace.timelines:
                 self._add_frames(
-                    ShownTrack("host", f"{name} Python", number != main), trace.timelines[number]
+                    ShownTrack("host", f"Python on {name}", number != main), trace.timelines[number]
                 )
             of_track = self._of_track.get(number, slice(0, 0))
             self._add_spans(ShownTrack("host", name, is_minor), np.arange(of_track.start, of_track.stop))

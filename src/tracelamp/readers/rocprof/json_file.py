@@ -8,10 +8,11 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from tracelamp.common.errors import InputError
-from tracelamp.common.findings import Finding
+from tracelamp.common.findings import Finding, some_of
 from tracelamp.model.arrays import NONE
 from tracelamp.model.trace import Process
 from tracelamp.readers.builder import TraceBuilder
+from tracelamp.readers.chrome.repair import BrokenError, IncompleteError, repair
 from tracelamp.readers.rocprof import records
 from tracelamp.readers.streams import Stream
 
@@ -68,9 +69,9 @@ class _Agent(Struct):
     id: _Handle = _Handle()
     type: int = 0
     logical_node_type_id: int | None = None
-    product_name: str = ""
-    cu_count: int = 0
-    gfx_target_version: int = 0
+    product_name: object = ""
+    cu_count: object = 0
+    gfx_target_version: object = 0
     mem_banks: list[_Bank] = []
 
 
@@ -96,13 +97,13 @@ class _Strings(Struct):
 
 
 class _Node(Struct):
-    hostname: str = ""
+    hostname: str | None = ""
 
 
 class _Metadata(Struct):
     """Only these are read: the rest has the command line and the environment."""
 
-    pid: int = 0
+    pid: object = 0
     node: _Node = field(default_factory=_Node)
 
 
@@ -130,25 +131,33 @@ def recognises(head: bytes) -> bool:
 
 
 def read(stream: Stream) -> list[TraceBuilder]:
-    data, damage = bytearray(), None
+    data = bytearray()
     for block in stream.blocks:
         data += block
-    try:
-        file = _decode_file(data)
-    except _ERRORS as error:
-        damage = stream.damage or str(error)
-        file = _before_the_cut(data, damage)
+    file, findings = _decoded(data, stream)
     listed = file.processes if isinstance(file.processes, list) else [file.processes]
     builders = [_builder(process, stream) for process in listed or [_Process()]]
-    builders[0].findings += [Finding("truncated", 1, f"{stream.name}: {damage}")] if damage else []
+    builders[0].findings += findings
     return builders
 
 
-def _before_the_cut(data: bytearray, damage: str) -> _File:
-    """The records come last in the file, so a cut one still has their names."""
+def _decoded(data: bytearray, stream: Stream) -> tuple[_File, list[Finding]]:
+    try:
+        return _decode_file(data), []
+    except _ERRORS as error:
+        damage = stream.damage or str(error)
+    if data[-_END_SEARCHED:].rstrip().endswith(b"}"):
+        with suppress(IncompleteError, BrokenError, *_ERRORS):
+            mended = repair(bytes(data), data.index(b"{"))
+            return _decode_file(mended.json), [
+                Finding("json-repaired", len(mended.repairs), some_of(mended.repairs))
+            ]
+    # The records come last in the file, so a cut one still has their names.
     for last in deque(_NEXT_RECORD.finditer(data, max(len(data) - _END_SEARCHED, 0)), 1):
         with suppress(*_ERRORS):
-            return _decode_file(data[: last.start()] + _CLOSING)
+            return _decode_file(data[: last.start()] + _CLOSING), [
+                Finding("truncated", 1, f"{stream.name}: {damage}")
+            ]
     raise InputError(
         f"it is rocprofv3's JSON, cut off or damaged ({damage}). Copy it again, or record again."
     )
@@ -156,7 +165,7 @@ def _before_the_cut(data: bytearray, damage: str) -> _File:
 
 def _builder(process: _Process, stream: Stream) -> TraceBuilder:
     metadata, domains = process.metadata, dict(enumerate(process.strings.buffer_records))
-    into = records.Records(str(stream.path), Process(metadata.node.hostname, str(metadata.pid)))
+    into = records.Records(str(stream.path), Process(metadata.node.hostname or "", str(metadata.pid)))
     gpus = [agent for agent in process.agents if agent.type == _GPU]
     number = {
         agent.id.handle: at if agent.logical_node_type_id is None else agent.logical_node_type_id

@@ -7,12 +7,15 @@ import { choose, chooseSteps, numbersIn, state, watch } from "./state.js";
 const METRIC_NAMES = { memory: "memory allocated", critical: "critical path" };
 
 function numbersInput(key, label, [first, last], isValid, set) {
-  const input = h("input", { size: 7, placeholder: `${first}-${last}`, "aria-label": label, onchange: () => {
+  const apply = () => {
     const text = input.value.replaceAll(" ", "").replaceAll("–", "-");
     input.setCustomValidity(isValid(text) ? "" : `Give a number or a range such as ${first}-${last}.`);
-    if (input.reportValidity()) set({ [key]: text });
-  } });
-  onSelection(() => (input.value = state[key]));
+    if (input.reportValidity() && text !== state[key]) set({ [key]: text });
+  };
+  const input = h("input", {
+    size: 7, placeholder: `${first}-${last}`, "aria-label": label, value: state[key], onchange: apply, onkeydown: (event) => event.key === "Enter" && apply(),
+  });
+  watch([key], () => (input.value = state[key]));
   return h("label", {}, label, input);
 }
 
