@@ -99,6 +99,7 @@ bench: $(VENV)/.develops
 	$(BIN)/python benchmarks/whatif.py
 	$(BIN)/python benchmarks/critical_path.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/xspace.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/viewing.py

@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -260,3 +261,17 @@ def test_a_long_path_loses_its_folders_and_keeps_its_number(tmp_path):
     for command in (["diff", *paths], ["top", paths[0], "--by", "line"], ["report", paths[0]]):
         said = cli(*command, env={"COLUMNS": "80"}).stdout
         assert "/modeling_some_model.py:1" in said and max(map(len, said.splitlines())) <= 80
+
+
+def test_memory_grows_with_the_cells_and_not_with_steps_times_owners(tmp_path):
+    def peak(steps):
+        events = [op(f"op{n}", 100 * (n // 4) + 20 * (n % 4), 10) for n in range(4 * steps)]
+        view = tracelamp.load(write(tmp_path, events + [step(n, 100 * n, 100) for n in range(steps)]))._view
+        tracemalloc.start()
+        try:
+            assert len(compare.compare(view, view, ("op",), "host").rows) >= 4 * steps
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(600) < 5 * peak(150)

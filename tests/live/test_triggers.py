@@ -134,7 +134,7 @@ def test_the_log_has_every_step_its_data_wait_and_the_profilers_cost(tmp_path):
     assert (cost["first_step"], cost["last_step"]) == (10, 14)
     assert min(cost["before_ns"], cost["during_ns"], cost["after_ns"]) >= 4e6
     assert cost["stop_wait_ns"] > 0
-    assert "Own cost" in cli("report", tmp_path).stdout
+    assert "saving the window held the job for" in cli("report", tmp_path).stdout
 
 
 def test_inference_steps_are_logged_after_the_window_too(tmp_path):

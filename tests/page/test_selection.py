@@ -130,7 +130,8 @@ def test_a_cpu_runs_source_has_each_phase_and_comes_into_sight(opened, recorded)
     assert 0 < current.bounding_box()["y"] < 700
     titles = page.page.locator("#source th").all_inner_texts()
     cells = page.page.locator("#source tr", has_text="optimizer.step()").locator("td").all_inner_texts()
-    assert cells[titles.index("optimizer")].endswith("s") and cells[titles.index("forward")] == ""
+    assert cells[titles.index("self")].endswith("s") and cells[titles.index("phase")] == "optimizer"
+    assert cells[titles.index("backward")] == ""
     page.click("#source", "Close the source")
     page.click("#selection", "memory")
     assert "allocated" in page.text("#tables thead") and "alive at the peak, by kind" in page.text("#memory")

@@ -88,8 +88,8 @@ def test_the_critical_path_is_highlighted(opened, one_rank):
     page.enter("Steps", "1")
 
     def opacities():
-        corner = page.canvas.bounding_box()
         points = [page.point("device 0 stream 7", 10.6e6), page.point("thread 1", 15e6)]
+        corner = page.canvas.bounding_box()
         read = "(canvas, [x, y]) => canvas.getContext('2d').getImageData(x, y, 1, 1).data[3]"
         return [page.canvas.evaluate(read, [x - corner["x"], y - 6 - corner["y"]]) for x, y in points]
 

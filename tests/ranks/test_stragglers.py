@@ -71,6 +71,12 @@ def test_the_late_rank_and_its_line_are_named(planted):
     assert (reduce["op"], reduce["ranks"], reduce["bytes"]) == ("all_reduce", 4, 65 * 64 * 4)
 
 
+def test_beside_a_late_rank_advice_has_its_remedy_and_the_heat_map_its_legend(planted):
+    said, advice = " ".join(planted.done.stderr.split()), tracelamp.load(planted.out).report()["advice"]
+    assert advice and all(item["remedy"] in said for item in advice)
+    assert re.search(r"delay: · none ░▒▓█ \d+\.\d+ ms", said)
+
+
 def test_a_wait_for_gloo_is_communication_and_its_threads_are_in_no_total(planted):
     run = tracelamp.load(planted.out, rank=0)
     op, category = run.top("op,category").row(0)[:2]

@@ -216,3 +216,46 @@ def test_a_last_step_with_work_is_a_step(tmp_path):
 def test_known_files_of_other_kinds_are_named(tmp_path, name, content, named):
     with pytest.raises(tracelamp.TracelampError, match=named):
         tracelamp.load(write(tmp_path, content, name))
+
+
+def test_kernels_with_no_correlation_go_by_their_external_id_across_streams(tmp_path):
+    events = []
+    for number, (name, begins, lasts, stream) in enumerate(
+        [("late", 500, 400, 7), ("early", 200, 100, 8)], 1
+    ):
+        ids = {"External id": number}
+        events += [
+            op(f"aten::{name}", 50 * number, 20, **ids),
+            event("cuda_runtime", "hipLaunchKernel", 50 * number + 5, 4, correlation=number, **ids),
+            event("kernel", f"kernel{number}", begins, lasts, 0, stream, correlation=0, **ids),
+        ]
+    assert times(load(tmp_path, events), "op") == {"aten::late": 400_000, "aten::early": 100_000}
+
+
+def test_launches_on_another_threads_id_go_to_their_operators_though_that_thread_has_one(tmp_path):
+    run = load(tmp_path, [*busy(tid=77), op("aten::empty", 9000, 1, tid=77)])
+    assert times(run, "op").keys() == {"aten::op0", "aten::op1"}
+
+
+def test_spans_that_another_tool_calls_kernels_get_no_verdict(tmp_path):
+    report = load(tmp_path, [event("kernel", "build kernel.o", 1000 * n, 990) for n in range(4)]).report()
+    assert not report["healthy"] and report["verdict"].startswith("Cannot judge")
+
+
+def test_a_stall_in_one_step_is_not_worded_as_every_steps(tmp_path):
+    events, now = [], 0
+    for number in range(8):
+        stall = 90_000 * (number == 3)
+        events += [event("cuda_runtime", "hipMalloc", now + 1, stall)] * bool(stall)
+        at = now + stall + 5
+        events += [
+            op("aten::mm", at, 10),
+            launch(number + 1, at + 2),
+            kernel("gemm", number + 1, at + 8, 500),
+        ]
+        events += [
+            event("cuda_runtime", "hipDeviceSynchronize", at + 12, 500),
+            step(number, now, stall + 520),
+        ]
+        now += stall + 520
+    assert "came in step 3 alone" in said(load(tmp_path, events).report())

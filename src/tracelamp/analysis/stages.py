@@ -53,17 +53,18 @@ class Tally:
     ops: Counter[str] = field(default_factory=Counter)
 
 
-def by_stage(view: View) -> list[StageRow]:
+def by_stage(view: View, metric: Metric | None = None) -> list[StageRow]:
     """Empty where no step has a stage or a batch size."""
     if not any(step.stage or step.batch_size for window in view.windows for step in view.steps(window)):
         return []
+    metric = metric or view.default_metric
     tallies: dict[Key, Tally] = {}
     for window in view.windows:
         keys = [(step.stage or NO_STAGE, step.batch_size) for step in window.steps]
         _add_steps(view, window, keys, tallies)
-        _add_ops(view, window, [*keys, _OUTSIDE], tallies)
+        _add_ops(view, window, metric, [*keys, _OUTSIDE], tallies)
     order = sorted(tallies, key=lambda key: (key == _OUTSIDE, key[0], key[1] or 0))
-    return [_row(key, tallies[key], view.default_metric) for key in order]
+    return [_row(key, tallies[key], metric) for key in order]
 
 
 def _add_steps(view: View, window: Window, keys: list[Key], tallies: dict[Key, Tally]) -> None:
@@ -84,8 +85,8 @@ def _add_steps(view: View, window: Window, keys: list[Key], tallies: dict[Key, T
                 tally.gaps.append(int(gap[at]))
 
 
-def _add_ops(view: View, window: Window, keys: list[Key], tallies: dict[Key, Tally]) -> None:
-    work = view.filtered(window, window.work[view.default_metric])
+def _add_ops(view: View, window: Window, metric: Metric, keys: list[Key], tallies: dict[Key, Tally]) -> None:
+    work = view.filtered(window, window.work[metric])
     op = window.owners["op"][work.stack]
     groups, samples = group(work.step, op)
     columns = (work.step[samples], op[samples], sum_by(groups, work.time, len(samples)))

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -60,7 +61,18 @@ def _tracelamp(
     """Names the line behind every operator and kernel. Start with: tracelamp run train.py"""
 
 
+def _silence_closed_streams() -> None:
+    """Python makes a closed stream None, and print then falls back on stdout, which under `run` is the job's.
+
+    The descriptor that takes its place is not inherited, so the job finds the stream closed, as it was given.
+    """
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
+
+
 def main() -> None:
+    _silence_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

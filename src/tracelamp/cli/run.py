@@ -142,7 +142,7 @@ def run(
             listener.finish()
         forget_dead_processes()
         _store_exit(folder, status)
-        _summarise_run(folder, standby)
+        _summarise_run(folder, standby, was_written=announcer.saw_files)
     except Exception as error:
         log_fault("the run could not be summarised")  # It is not raised, as the exit status is the job's.
         with suppress(OSError):
@@ -167,8 +167,10 @@ class _Announcer:
         self._folder = folder
         self._due: float | None = None
         self._done = not is_wanted
+        self.saw_files = False
 
     def poll(self) -> None:
+        self.saw_files = self.saw_files or any(self._folder.glob("*"))
         if self._done:
             return
         if self._due is None:
@@ -195,8 +197,23 @@ def _store_exit(folder: Path, status: int) -> None:
                 runfolder.write_record(process / runfolder.EXIT_RECORD, runfolder.ExitRecord(status))
 
 
-def _summarise_run(folder: Path, standby: bool) -> None:
+def _summarise_run(folder: Path, standby: bool, *, was_written: bool) -> None:
     manifests = runfolder.peek_manifests(folder).values()
+    if not manifests and (processes := list(folder.glob("*/"))):
+        why = next(filter(None, map(runfolder.write_error, processes)), None)
+        options.say(
+            f"nothing was recorded: the job could not write to {folder} ({why}). Free some space, or give "
+            "another folder with -o."
+            if why
+            else f"nothing was recorded: no manifest is left in {folder}. Keep the job's clean-up away from it."
+        )
+        return
+    if not manifests and (was_written or not folder.is_dir()):
+        options.say(
+            f"nothing is left of the recording: {folder} was deleted, moved or emptied while the job ran. "
+            "Give -o a folder that the job does not clean."
+        )
+        return
     if not manifests:
         with suppress(OSError):
             folder.rmdir()

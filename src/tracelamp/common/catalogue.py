@@ -23,8 +23,15 @@ _RECORDING = {
     "window-lost": Entry(
         "error",
         "windows",
-        "A window was opened but not saved: its process was killed, or its thread never ran again.",
-        "Ask for fewer steps, so that the window closes while the job is still working.",
+        "A window was opened but not saved: its process was killed, its thread never ran again, or its folder "
+        "became read-only.",
+        "If the job ended early, ask for fewer steps, so that the window closes while the job is still working.",
+    ),
+    "write-failed": Entry(
+        "error",
+        "processes",
+        "A process could not write to the run folder. The job went on, and what it recorded since is missing.",
+        "Free some space, or choose another folder with -o.",
     ),
     "job-running": Entry(
         "info",
@@ -129,6 +136,13 @@ _RECORDING = {
         "windows",
         "A debugger or coverage tool owns Python's trace hook, so lines are missing or are def lines.",
         "Run without that tool, or on Python 3.12 or later, where both can trace.",
+    ),
+    "line-tracer-interrupted": Entry(
+        "warning",
+        "windows",
+        "Python switched line tracing off, as it does on a RecursionError, even one that the job catches, and on "
+        "sys.settrace(None). From there to the next step, work has no line.",
+        "Avoid reaching the recursion limit, or run on Python 3.12 or later.",
     ),
     "python-slowed": Entry(
         "warning",
@@ -316,7 +330,7 @@ _READING = {
         "warning",
         "pauses",
         "The collector's own work held a runtime call while the device was idle. That is not the job's doing, and is "
-        "in no period.",
+        "in none of this rank's periods. Other ranks' waits for it still count as theirs.",
         "Give the profiler a warm-up step, so that it gets its buffers before the window.",
     ),
     "event-cap": Entry(
@@ -343,6 +357,12 @@ _READING = {
         "files",
         "Some files are not traces, or repeat other files, and were skipped.",
         "Name a file directly to learn more about it.",
+    ),
+    "trace-repeated": Entry(
+        "info",
+        "traces",
+        "Some traces are copies or exports of others that were given. Each is counted once.",
+        "None needed. To read a copy, name it alone.",
     ),
     "not-a-rank": Entry(
         "info",

@@ -17,6 +17,13 @@ def start_debugging() -> None:
     os.environ[_VARIABLE] = "1"
 
 
+def say_in_job(message: str) -> None:
+    """The job's stderr may be closed, and its stdout is never ours."""
+    with suppress(Exception):
+        sys.stderr.write(f"tracelamp: {message}\n")
+        sys.stderr.flush()
+
+
 def log_fault(what: str) -> None:
     """Writes the exception that is being handled to stderr, if debugging is on.
 

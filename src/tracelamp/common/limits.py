@@ -41,7 +41,7 @@ def check_size(expanded_bytes: int, stored_bytes: int) -> None:
 def event_too_large() -> LimitError:
     return LimitError(
         f"one event, or the metadata, is over the limit of {EVENT_BYTES >> 20} MB. "
-        "The file is damaged or is not a trace: record again."
+        "Remove that part, such as a large value given to add_metadata(), or record again."
     )
 
 

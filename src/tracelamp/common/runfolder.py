@@ -21,6 +21,7 @@ STEP_LOG = "steps.bin"
 MEMORY_LOG = "memory.bin"
 SAMPLES = "samples.jsonl"
 EXIT_RECORD = "exit.json"
+WRITE_FAILED = "write-failed-"  # An empty file, whose name ends with the error's number.
 REPORT_PAGE = "report.html"
 CLOCK_MARK = "tracelamp::clock"
 
@@ -278,6 +279,12 @@ def appearing_whole(path: Path) -> Iterator[Path]:
 def write_record(path: Path, record: Manifest | WindowRecord | ExitRecord) -> None:
     with appearing_whole(path) as partial:
         partial.write_text(json.dumps(asdict(record), indent=1), encoding="ascii")
+
+
+def write_error(process_folder: Path) -> str | None:
+    """Why the process's latest manifest could not be written, if it could leave a mark."""
+    numbers = (path.name.removeprefix(WRITE_FAILED) for path in process_folder.glob(f"{WRITE_FAILED}*"))
+    return next((os.strerror(int(at)) for at in numbers if at.isdecimal() and len(at) < 5), None)
 
 
 def peek_manifests(run_folder: Path) -> dict[Path, dict[str, Any]]:

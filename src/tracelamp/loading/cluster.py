@@ -30,7 +30,7 @@ class ClusterExecutor:
     def discover(self, paths: Paths) -> Discovered:
         """Paths that this machine lacks are looked for on each worker's own disk."""
         try:
-            return discover(paths)
+            here = discover(paths)
         except InputError:
             if any(map(is_url, paths)):
                 raise
@@ -38,7 +38,13 @@ class ClusterExecutor:
                 by_worker = client.run(_discover, [os.fspath(Path(path).absolute()) for path in paths])
             if not any(by_worker.values()):
                 raise
-        return _united({worker: found for worker, found in sorted(by_worker.items()) if found})
+            return _united({worker: found for worker, found in sorted(by_worker.items()) if found})
+        if any(source.unpacked for source in here.sources):
+            raise UsageError(
+                "A cluster's workers cannot read an archive or a pipe of this machine. Unpack it where they can "
+                "see it, or leave out --scheduler."
+            )
+        return here
 
     def read(
         self, sources: list[Source], with_spans: bool, advance: Callable[[int], None]

@@ -9,7 +9,7 @@ from pathlib import Path
 from tracelamp.common.errors import InputError, NotATraceError, NothingToShowError, TracelampError, UsageError
 from tracelamp.common.findings import Finding, merged, some_of
 from tracelamp.common.text import encodable, near_misses
-from tracelamp.loading import jobs, ranks
+from tracelamp.loading import copies, jobs, ranks
 from tracelamp.loading.graphs import with_replays_joined
 from tracelamp.loading.local import Executor, LocalExecutor, Paths
 from tracelamp.loading.parse import Parsed
@@ -46,6 +46,10 @@ def load(
     processes, findings = ranks.own_ranks(found.processes, own)
     findings += reading.findings + [finding for process in processes for finding in process.findings()]
     every = reading.foreign + [window for process in processes for window in own[process.folder]]
+    every, repeated = copies.without_copies(every)
+    findings += repeated + copies.said(
+        {encodable(str(copy)): encodable(str(at)) for copy, at in found.copied}
+    )
     windows, companions = ranks.without_companions(every)
     has_samples = any(process.samples for process in processes) and not found.unreadable
     if not (windows or has_samples or any(len(process.log) for process in processes)):

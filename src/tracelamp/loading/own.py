@@ -31,6 +31,7 @@ class OwnProcess:
     memory_log: Array = field(default_factory=lambda: none(0))
     samples: bytes | None = b""  # None where they were left unread.
     status: int | None = None  # Of the command that it was part of, unless that was 0.
+    write_error: str | None = None  # Why its manifest is not its last word.
 
     @property
     def identity(self) -> Process:
@@ -86,10 +87,14 @@ class OwnProcess:
             found.append(Finding("samples-left-out"))
         if self.is_in_standby:
             found.append(Finding("no-window"))
+        if self.write_error:
+            return [*found, Finding("write-failed", 1, f"process {manifest.pid}: {self.write_error}")]
         if self.is_running:
             return [*found, Finding("job-running")] if manifest.state != State.STANDBY else found
         if manifest.state in _OPEN_STATES:
-            found.append(Finding("window-lost", 1, f"process {manifest.pid} died while recording"))
+            found.append(
+                Finding("window-lost", 1, f"process {manifest.pid} was last heard of while recording")
+            )
         first = [entry for entry in manifest.windows if entry.trigger == "start" and not entry.warm_up]
         recorded = sum(len(entry.steps) for entry in first)
         asked, skip = manifest.request.get("steps"), manifest.request.get("skip")

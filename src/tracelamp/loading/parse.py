@@ -29,7 +29,10 @@ Outcome = list[Parsed] | TracelampError
 def parse(source: Source, with_spans: bool, advance: Callable[[int], None] | None = None) -> Outcome:
     """Traces with graphs come with their spans in any case: replays are joined to captures in other files."""
     try:
-        found = _download(source) if source.urls else _cached(source, advance)
+        if source.unpacked:
+            found = _read(replace(source, path=source.unpacked), advance)
+        else:
+            found = _download(source) if source.urls else _cached(source, advance)
     except TracelampError as error:
         log_fault(f"reading {source.path} failed")
         return error

@@ -11,6 +11,7 @@ from tracelamp.common import runfolder
 from tracelamp.common.debug import log_fault
 from tracelamp.common.errors import InputError
 from tracelamp.common.runfolder import ExitRecord, Manifest
+from tracelamp.loading import unpacking
 from tracelamp.loading.own import OwnProcess
 from tracelamp.model.trace import Process
 from tracelamp.readers import dialects
@@ -35,6 +36,7 @@ class Source:
     # Those of a cluster that have it on a disk of their own.
     workers: list[str] = field(default_factory=list)
     step_range: str | None = None  # A pattern for the annotations that are its steps.
+    unpacked: Path | None = None  # Where it lies for now, if it came from an archive or a pipe.
 
     def files(self) -> list[Path]:
         return sorted(self.path.glob("[!.]*")) if self.process else [self.path]
@@ -46,6 +48,7 @@ class Discovered:
     processes: list[OwnProcess] = field(default_factory=list)
     repeats: list[Source] = field(default_factory=list)
     unreadable: list[tuple[Path, InputError]] = field(default_factory=list)
+    copied: list[tuple[Path, Path]] = field(default_factory=list)  # Processes' folders: a copy, its original.
 
     def renamed(self, rename: Callable[[Path], Path]) -> "Discovered":
         return Discovered(
@@ -53,27 +56,34 @@ class Discovered:
             [replace(process, folder=rename(process.folder)) for process in self.processes],
             [replace(source, path=rename(source.path)) for source in self.repeats],
             [(rename(path), error) for path, error in self.unreadable],
+            [(rename(copy), rename(original)) for copy, original in self.copied],
         )
 
 
 def search(paths: Sequence[str | os.PathLike[str]]) -> Discovered:
     found = Discovered()
+    shown_as: dict[Path, Path] = {}
     for given in paths:
         path = Path(given).expanduser()
-        matches = [path] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH110, PTH207
+        matches = [path] if os.path.exists(path) or given == unpacking.STDIN else _matches(path)  # noqa: PTH110
         if not matches or not os.fspath(given):
             raise InputError(f"{os.fspath(given)!r} matches no file or folder. Check the path.")
         for match in matches:
+            named = match == path
+            if unpacked := unpacking.unpack(match, is_stdin=given == unpacking.STDIN, named=named):
+                shown_as[unpacked.path], match = unpacked.shown, unpacked.path
+                found.unreadable += [(match, unpacked.damage)] if unpacked.damage else []
             if match.is_dir():
                 _search_folder(match, found)
             elif match.name == runfolder.MANIFEST and _is_process_folder(match.parent):
                 _search_folder(match.parent, found)
-            elif not match.is_file():
-                raise InputError(f"{match} is not a regular file. Save the trace to one first.")
-            else:
-                found.sources.append(Source(match, named=match == path))
+            elif match.is_file():
+                found.sources.append(Source(match, named))
+            elif named:
+                raise InputError(f"{match} is no file, folder or pipe. Give a trace.")
     found.sources = list({source.path.resolve(): source for source in found.sources}.values())
     found.processes = list({process.folder.resolve(): process for process in found.processes}.values())
+    _drop_copied_processes(found)
     for source in found.sources:
         with suppress(OSError):
             files = source.files()
@@ -83,7 +93,53 @@ def search(paths: Sequence[str | os.PathLike[str]]) -> Discovered:
     found.repeats = [source for source in found.sources if source.path in repeats]
     found.sources = [source for source in found.sources if source.path not in repeats]
     _read_logs(found.processes)
-    return found
+    return _under_given_names(found, shown_as) if shown_as else found
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """A part of the pattern that names something as it stands, as `my run [1]` may, is taken as that name."""
+    found = [Path()]
+    for at, part in enumerate(pattern.parts, 1):
+        is_last = at == len(pattern.parts)
+        found = [
+            folder / name
+            for folder in found
+            if os.path.isdir(folder)  # noqa: PTH112
+            for name in (
+                [part]
+                if os.path.lexists(folder / part)
+                else [""] * (part == "**" and not is_last) + glob.glob(part, root_dir=folder, recursive=True)  # noqa: PTH207
+            )
+        ]
+    return sorted(set(found))
+
+
+def _under_given_names(found: Discovered, shown_as: dict[Path, Path]) -> Discovered:
+    def shown(path: Path) -> Path:
+        top = next((at for at in (path, *path.parents) if at in shown_as), None)
+        return path if top is None else shown_as[top] / path.relative_to(top)
+
+    for source in found.sources + found.repeats:
+        source.unpacked = source.path if shown(source.path) != source.path else None
+    return found.renamed(shown)
+
+
+def _drop_copied_processes(found: Discovered) -> None:
+    """Of a run folder and its copy, the one that was taken later has more."""
+    originals: dict[object, Path] = {}
+    for process in sorted(found.processes, key=_completeness):
+        manifest = process.manifest
+        identity = (manifest.host, manifest.pid, manifest.started_ns, manifest.rank)
+        if (original := originals.setdefault(identity, process.folder)) != process.folder:
+            found.copied.append((process.folder, original))
+    copies = {copy for copy, _ in found.copied}
+    found.processes = [process for process in found.processes if process.folder not in copies]
+    found.sources = [at for at in found.sources if not (at.process and at.path.parent in copies)]
+
+
+def _completeness(process: OwnProcess) -> tuple[int, ...]:
+    manifest = process.manifest
+    return not manifest.ended_ns, -manifest.steps_seen, -len(manifest.windows), len(str(process.folder))
 
 
 def _read_logs(processes: list[OwnProcess]) -> None:
@@ -93,6 +149,7 @@ def _read_logs(processes: list[OwnProcess]) -> None:
         process.log, process.memory_log = read_step_log(folder, most), read_memory_log(folder, most)
         process.samples = read_if_there(folder / runfolder.SAMPLES) if room > 0 else None
         room -= len(process.samples or b"")
+        process.write_error = runfolder.write_error(folder)
         with suppress(InputError):
             process.status = read_record(folder / runfolder.EXIT_RECORD, ExitRecord).status
 

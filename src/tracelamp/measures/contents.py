@@ -8,6 +8,7 @@ import numpy as np
 from tracelamp.common.findings import some_of
 from tracelamp.measures.activity import Activity
 from tracelamp.measures.measure import Selected
+from tracelamp.model.arrays import NONE
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.work import TIME_METRICS
 
@@ -72,6 +73,13 @@ class Contents:
 def _is_of_a_framework(activity: Activity) -> bool:
     trace = activity.attributed.trace
     has_modules = any(frame.kind == "module" for frame in trace.python_stacks.frames)
-    return bool(
-        len(activity.work) or trace.process.is_ours or has_modules or _TELLING.among(trace.meanings).any()
+    spans, work = trace.spans, activity.work
+    # Any tool may call a span a kernel. A device's has a launch's id, an origin, a known name or a known device.
+    has_kernels = len(work) and (
+        (spans.correlation[work] != NONE).any()
+        or (spans.stack[work] != NONE).any()
+        or trace.kernel_categories
+        or trace.devices_used()
     )
+    is_marked = trace.process.is_ours or trace.steps or has_modules
+    return bool(has_kernels or is_marked or _TELLING.among(trace.meanings).any())

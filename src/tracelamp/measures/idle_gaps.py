@@ -29,6 +29,7 @@ class IdleGap:
     call: str | None
     line: str | None
     next_kernel: str | None
+    range: str | None = None  # The annotation around what the host spent it on.
 
 
 @dataclass
@@ -124,4 +125,5 @@ def _described(selected: Selected, gaps: IdleGaps, row: int) -> IdleGap:
         call=owner("call", gaps.cause),
         line=owner("line", gaps.cause),
         next_kernel=owner("kernel", gaps.next_work),
+        range=owner("range", gaps.cause),
     )

@@ -233,6 +233,7 @@ class Header:
     compilations: list[Compilation] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    exported_from: list[str] = field(default_factory=list)  # In our own export: its windows' fingerprints.
 
     def header_fields(self) -> dict[str, Any]:
         return {known.name: getattr(self, known.name) for known in fields(Header)}

@@ -89,6 +89,7 @@ class TraceBuilder:
     software: str = ""
     epoch_ns: int = 0  # What to add to a start to get Unix time, where the file says.
     findings: list[Finding] = field(default_factory=list)
+    exported_from: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.columns.get("start", ()))
@@ -226,6 +227,7 @@ class TraceBuilder:
             compilations=self.compilations,
             pauses=[Pause(activity, start - origin, end - origin) for activity, start, end in self.pauses],
             findings=self.findings,
+            exported_from=self.exported_from,
         )
 
     def drop_impossible(self) -> None:

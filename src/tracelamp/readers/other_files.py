@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.readers.streams import Stream
@@ -46,9 +47,11 @@ _OTHER_FILES = (
         rb'\s*(```|//|/\*|#)[^\n]*\n\s*(\{\s*"|\[\s*\{)',
         "it is JSON after a comment or a code fence. Remove all that is around the JSON.",
     ),
-    (rb"PK\x03\x04|.{257}ustar", "it is an archive. Unpack it and give the folder."),
+    (
+        rb"PK\x03\x04|.{257}ustar",
+        "it is an archive. Give its own path if it is a zip or tar file, or unpack it and give the folder.",
+    ),
     (rb"BZh\d|\xfd7zXZ", "it is compressed with bzip2 or xz. Unpack it, or use gzip or zstd."),
-    (rb"version https://git-lfs", "it is a Git LFS pointer. Fetch the real file with git lfs pull."),
     (rb"\s*<(!doctype|html|\?xml|svg)", "it is a web page or an image, not a trace. Give the trace itself."),
 )
 _CHROME = re.compile(rb'\s*\{.{0,256}"traceEvents"', re.DOTALL)
@@ -57,16 +60,31 @@ _NSIGHT_REPORT = re.compile(rb"NVIDIA [\w ]*(Profiler|Nsight)[\w ]* Report")
 _TRACE_NAME = re.compile(
     r"(trace|rank|worker).*\.json|\.json\.(gz|zst)$|\.(sqlite|pftrace)$|_results\.(db|json)$|\.xplane\.pb"
 )
+# A pointer's content says nothing of the file that it stands for.
+_MAY_BE_A_TRACE = re.compile(
+    rf"{_TRACE_NAME.pattern}|(?<!tokenizer)(?<!vocab)(?<!index)\.json$|\.(perfetto-trace|rocpd|nsys-rep)$|trace.*\.(gz|zst|zip|tgz)$|"
+    r"snapshot.*\.(pickle|pkl)$"
+)
+_POINTERS = (
+    (b"version https://git-lfs", "it is a Git LFS pointer. Fetch the real file with git lfs pull."),
+    (b"/annex/objects/", "it is a git-annex pointer. Fetch the real file with git annex get."),
+)
+
+
+def is_named_as_a_trace(path: Path) -> bool:
+    return bool(_TRACE_NAME.search(path.name))
 
 
 def refuse_by_name(stream: Stream) -> None:
     """For empty files, and formats whose first bytes say little."""
     path, head = stream.path, stream.head
     if not head:
-        kind = InputError if stream.damage or _TRACE_NAME.search(path.name) else NotATraceError
+        kind = InputError if stream.damage or is_named_as_a_trace(path) else NotATraceError
         raise kind(
             f"{stream.damage or 'it is empty'}. The job may have died before writing it: record again."
         )
+    if pointer := next((said for start, said in _POINTERS if head.startswith(start)), None):
+        raise (InputError if _MAY_BE_A_TRACE.search(path.name) else NotATraceError)(pointer)
     is_sqlite = head.startswith(b"SQLite")
     if _NSIGHT_REPORT.match(head) or (path.suffix in (".nsys-rep", ".qdrep") and not is_sqlite):
         raise NotATraceError(

@@ -89,6 +89,12 @@ def read_file(path: Path, progress: Progress | None = None, working_folder: str 
     return builders
 
 
+def recognise(path: Path) -> None:
+    """Raises where the file's start is that of no trace."""
+    with path.open("rb") as file:
+        _reader_for(Stream(path, file))
+
+
 def _reader_for(stream: Stream) -> Reader:
     other_files.refuse_by_name(stream)
     reader = next((known for known in READERS if known.recognises(stream.head)), None)

@@ -7,10 +7,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tracelamp.analysis.view import View
+from tracelamp.loading.copies import fingerprints
 from tracelamp.loading.windows import Window
 from tracelamp.model.arrays import NONE
 from tracelamp.model.timelines import frame_spans
 from tracelamp.model.trace import Kind, Step
+from tracelamp.readers.chrome.reader import SOURCES_KEY
 from tracelamp.readers.dialects import pytorch, sglang
 from tracelamp.readers.dialects.kineto import CATEGORIES
 from tracelamp.render.names import python_span_name
@@ -30,6 +32,7 @@ def write(out: BinaryIO, view: View) -> None:
     if len(ranks) == 1:
         head["distributedInfo"] = {"rank": first.rank, "world_size": first.process.world_size or 1}
     head["tracelampFindings"] = [finding.as_json() for finding in view.findings]
+    head[SOURCES_KEY] = " ".join(fingerprints(view.windows))
     out.write(json.dumps(head)[:-1].encode() + b', "traceEvents": [')
     separator = b"\n"
     for window, origin in zip(view.windows, origins, strict=True):

@@ -10,6 +10,7 @@ import numpy as np
 from tracelamp.analysis.critical import path_pieces
 from tracelamp.analysis.view import View
 from tracelamp.common.runfolder import ACTIVITIES
+from tracelamp.loading.copies import fingerprints
 from tracelamp.loading.windows import Window
 from tracelamp.measures.path import period_edges
 from tracelamp.measures.periods import Periods
@@ -21,7 +22,7 @@ from tracelamp.model.owners import UNOWNED
 from tracelamp.model.protos import messages
 from tracelamp.model.timelines import frame_spans
 from tracelamp.model.trace import Kind, Track, is_device_work, paused
-from tracelamp.readers.perfetto.exported import FINDINGS_TRACK, STATED_KEYS
+from tracelamp.readers.perfetto.exported import FINDINGS_TRACK, SOURCES_ARGUMENT, SOURCES_TRACK, STATED_KEYS
 from tracelamp.render.lanes import lanes
 from tracelamp.render.names import python_span_name
 
@@ -59,6 +60,9 @@ def write(out: BinaryIO, view: View, *, with_path: bool = False) -> None:
         if id(window) in paths:
             of_window.write_path(paths[id(window)])
         of_window.write()
+    sources = writer.arguments(**{SOURCES_ARGUMENT: " ".join(fingerprints(view.windows))})
+    track = writer.track(name=SOURCES_TRACK)
+    writer.event(0, type=_INSTANT, track=track, name=writer.intern("names", "exported"), arguments=sources)
     if view.findings:
         track = writer.track(name=FINDINGS_TRACK)
         for finding in view.findings:

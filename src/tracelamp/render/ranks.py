@@ -49,7 +49,8 @@ def heat_lines(heat: HeatMap) -> list[tuple[str, str]]:
         label = "" if step is None else f"step {step}{'+' * (len(heat.steps[down]) > 1)}"
         lines.append((label, "".join(_SHADES[value * (len(_SHADES) - 1) // most] * width for value in row)))
     last = str(heat.ranks[-1])
-    return [*lines, ("rank", f"{heat.ranks[0]:<{max(width * len(columns) - len(last), 2)}}{last}")]
+    axis = f"{heat.ranks[0]:<{max(width * len(columns) - len(last), 2)}}{last}"
+    return [*lines, ("rank", axis), ("", f"{heat.shows}: {_SHADES[0]} none {_SHADES[1:]} {duration(most)}")]
 
 
 def _pieces(count: int, most: int) -> list[slice]:

@@ -42,6 +42,8 @@ _STAGE_WIDTH = 14
 _OUTSIDE_WORTH_SHOWING = 0.01
 _NUMBERS_WIDTH = 29
 _SOURCE_WORTH_SHOWING = 16
+_WORTH_EXPLAINING = 0.2
+_COUNT_TITLES = {"wall": "samples", "memory": "count"}
 _CHANGE_STYLES = {"slower": "red", "more": "red", "faster": "green", "less": "green"}
 _SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
 
@@ -76,7 +78,9 @@ class Terminal:
             len(diagnosis.advice) + len(serious) + 2 * bool(report.stages) + 3 * bool(late) + 2 * bool(gaps)
         )
         in_full = 1 if report.stages and serious else _ADVICE_EXPLAINED
-        self._advice(diagnosis.advice, 0 if late else in_full, wording.whole_of(report))
+        self._advice(
+            diagnosis.advice, 0 if late else in_full, wording.whole_of(report), every_remedy=bool(late)
+        )
         self._gaps(gaps)
         self._stages(report.stages)
         keys = [
@@ -119,7 +123,7 @@ class Terminal:
         for label, cells in ranks.heat_lines(cluster.heat) if cluster.heat else ():
             self._console.print(Text.assemble((f"{label:<9} ", "dim"), cells), soft_wrap=True)
 
-    def _advice(self, advice: list[Advice], explained: int, whole: str) -> None:
+    def _advice(self, advice: list[Advice], explained: int, whole: str, *, every_remedy: bool) -> None:
         for number, item in enumerate(advice, 1):
             of = "the run" if item.scope == "run" else whole
             gain = (
@@ -138,6 +142,8 @@ class Terminal:
             self._console.print(heading, soft_wrap=True)
             if number <= explained:
                 self._wrapped(Text("   "), f"{item.message} {item.remedy}")
+            elif every_remedy:
+                self._wrapped(Text("   "), item.remedy)
 
     def _categories(self, rows: list[CategoryTime], most: int) -> None:
         cells = [device.category_cells(row) for row in rows[:most] if row.share >= _OUTSIDE_WORTH_SHOWING]
@@ -282,7 +288,7 @@ class Terminal:
         table = Table(
             *(Column(title, justify="right", min_width=9) for title in amounts),
             Column("share", justify="right", min_width=6),
-            Column("count", justify="right", min_width=7),
+            Column(_COUNT_TITLES.get(top.metric, "calls"), justify="right", min_width=7),
             *(Column(key, no_wrap=True) for key in (*top.keys, *[""] * with_source)),
             box=None,
             pad_edge=False,
@@ -301,7 +307,7 @@ class Terminal:
                     )
                 )
             values = (amount(top.metric, row.time_ns), size(row.freed_bytes))[: len(amounts)]
-            table.add_row(*values, f"{row.share:.1%}", f"{row.count:,}", *cells)
+            table.add_row(*values, f"{row.share:.1%}", f"{row.count:,}" if row.count else "-", *cells)
         with self._console.capture() as captured:
             self._console.print(table)
         notes = ["", *(next(filter(None, map((below or {}).get, row.owners)), "") for row in top.rows)]
@@ -309,6 +315,10 @@ class Terminal:
             self._console.file.write(line.rstrip(" ") + "\n")
             if note:
                 self._console.print(" " * (_NUMBERS_WIDTH + 1) + printable(note), style="dim", soft_wrap=True)
+        if top.metric == "host" and any(not row.count and row.share >= _WORTH_EXPLAINING for row in top.rows):
+            self._console.print(
+                f"{'-':>{_NUMBERS_WIDTH - 3}}  means Python time or waiting, with no operator", style="dim"
+            )
 
 
 def _gaps_worth_showing(report: Report) -> list[IdleGap]:

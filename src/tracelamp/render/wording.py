@@ -107,7 +107,9 @@ def _largest_first(shares: dict[str, float]) -> str:
 
 
 def gap_cause(gap: IdleGap) -> str:
-    inside = " in ".join(filter(None, (gap.call, gap.op))) or ("Python" if gap.line else "no recorded span")
+    inside = " in ".join(filter(None, (gap.call, gap.op))) or (
+        "Python" if gap.line else gap.range or "no recorded span"
+    )
     return f"{inside} at {gap.line.rpartition('/')[2]}" if gap.line else inside
 
 
@@ -171,7 +173,8 @@ def whole_run(report: Report) -> list[tuple[str, str]]:
             (cost.before_ns, cost.during_ns, cost.after_ns), ("before", "during", "after"), strict=True
         )
         around = ", ".join(f"{duration(time)} {when}" for time, when in times if time is not None)
-        lines.append(("Own cost", f"steps {around}; stop {duration(cost.stop_wait_ns)}"))
+        steps = f"a step took {around} recording; " * bool(around)
+        lines.append(("Overhead", f"{steps}saving the window held the job for {duration(cost.stop_wait_ns)}"))
     slow = [(step, known.rank) for known in report.runs for step in known.slow_steps]
     for step, rank in sorted(slow, key=lambda pair: -pair[0].duration_ns)[:_SLOW_STEPS_SHOWN]:
         lines.append(("Slow step", f"{step.step}{f' on rank {rank}' * several}: {slow_step(step)}"))

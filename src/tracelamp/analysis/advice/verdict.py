@@ -57,11 +57,12 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     if view.default_metric == "memory":
         return Diagnosis(False, _about_a_snapshot(view), [], Path([]).bottleneck())
     job, bottleneck = Job(view), view.paths.whole_steps.bottleneck()
+    has_errors = any(finding.severity == "error" for finding in view.findings)
     if not Contents.merge(view.selected).is_of_a_framework:
         said = (
             "Cannot judge this job: the trace has no operator or kernel of a framework that tracelamp knows."
         )
-        said = said if view.has("host") else "The capture is incomplete: see the errors below."
+        said = "The capture is incomplete: see the errors below." if has_errors else said
         return Diagnosis(False, said, [], Path([]).bottleneck())
     if bottleneck.kind == "host" and job.has_device and job.part(*IDLE_PARTS) < _HARDLY_STARVED * job.step_ns:
         bottleneck = Bottleneck(
@@ -74,7 +75,7 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     if ranked and not (stragglers and ranked[0][0].ceiling_ns <= _CLEARLY_MORE * stragglers[0].delay_ns):
         leads.insert(0, _about(*ranked[0], job))
     leads = leads or list(filter(None, [_unexplained(job, bottleneck)]))
-    if any(finding.severity == "error" for finding in view.findings):
+    if has_errors:
         leads.insert(0, "The capture is incomplete: see the errors below.")
     elif doubts := [finding.code for finding in view.findings if finding.code in _IMPLAUSIBLE]:
         leads.insert(0, f"The trace is not plausible ({', '.join(doubts)}), so what follows may be wrong.")

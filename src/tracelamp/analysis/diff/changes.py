@@ -1,7 +1,5 @@
 """How each owner's time changed, and whether that is beyond noise."""
 
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +8,6 @@ import numpy as np
 from tracelamp.analysis.diff import noise
 from tracelamp.analysis.diff.pace import Drift
 from tracelamp.analysis.diff.samples import Owners, Sample
-from tracelamp.model.arrays import Array
 
 ALPHA = 0.05
 # Below these, a change is not worth naming, however sure it is.
@@ -61,43 +58,27 @@ def changes(
         {name for sides in groups for side in sides for sample in side for name in sample.amounts}
     )
 
-    def tabulated(row: Callable[[Sample], Array]) -> list[tuple[Array, Array]]:
-        def table(side: list[Sample]) -> Array:
-            return np.array([row(sample) / sample.ranks for sample in side])
+    column_of = {name: at for at, name in enumerate(owners, 1)}
+    width = len(owners) + 1
+    tables = [
+        (_tables(old, column_of, by_wall_time), _tables(new, column_of, by_wall_time)) for old, new in groups
+    ]
+    amounts, in_operators, net, call_counts = ([(old[at], new[at]) for old, new in tables] for at in range(4))
 
-        return [(table(old), table(new)) for old, new in groups]
-
-    def spread(counts: Counter[Owners], whole: float | None = None) -> Array:
-        return np.array([counts.total() if whole is None else whole, *map(counts.__getitem__, owners)], float)
-
-    def amounts(step: Sample) -> Array:
-        return spread(step.amounts, step.step_ns if by_wall_time else None)
-
-    def in_operators(step: Sample) -> Array:
-        within: Array = np.minimum(spread(step.in_operators), amounts(step))
-        return within
-
-    def net_amounts(step: Sample) -> Array:
-        # Time outside operators may be Python, which follows the machine, or waiting, which does not.
-        computed = in_operators(step)
-        net: Array = computed / step.pace + (amounts(step) - computed) * (1 + 1 / step.pace) / 2
-        return net
-
-    was, now = noise.means(tabulated(amounts))
+    was, now = noise.means(amounts, width)
     least = _LEAST_SHARE * max(was[1:].sum(), now[1:].sum())
     # Of many rows some would differ by chance, so the margins hold for all that matter together.
-    alpha = np.full(len(owners) + 1, ALPHA)
+    alpha = np.full(width, ALPHA)
     alpha[1:] /= max(int((np.maximum(was, now)[1:] >= least).sum()), 1)
-    net = tabulated(net_amounts)
-    net_was, net_now = noise.means(net)
-    computed, computed_now = noise.means(tabulated(in_operators))
+    net_was, net_now = noise.means(net, width)
+    computed, computed_now = noise.means(in_operators, width)
     # In the whole, the operators' differences from each other cancel.
     doubt = np.append(min(drift.doubt, abs(drift.factor - 1)), np.full(len(owners), drift.doubt))
     margins = (
         noise.margin(net, alpha) + computed * doubt + (now - computed_now) * abs(1 - 1 / drift.factor) / 2
     )
     margins += faults_ns * computed / max(computed[0], 1)
-    calls = noise.means(tabulated(lambda step: spread(step.calls)))
+    calls = noise.means(call_counts, width)
 
     found = []
     columns = (was, now, margins, *calls, net_now - net_was)
@@ -107,6 +88,26 @@ def changes(
         status = status_of(before, after, excess, margin, least if name else 0)
         found.append(Change(name, before, after, margin, calls_before, calls_after, status, excess))
     return found
+
+
+def _tables(steps: list[Sample], column_of: dict[Owners, int], by_wall_time: bool) -> list[noise.Steps]:
+    """Amounts, their part in operators, amounts net of the machine's pace, and calls. Column 0 is the whole."""
+    cells = []
+    for step in steps:
+        whole = step.step_ns if by_wall_time else step.amounts.total()
+        cells.append((0, step.ranks, step.pace, whole, step.in_operators.total(), step.calls.total()))
+        cells += [
+            (column_of[name], step.ranks, step.pace, amount, step.in_operators[name], step.calls[name])
+            for name, amount in step.amounts.items()
+        ]
+    column, ranks, pace, amount, computed, calls = np.array(cells, float).T
+    computed = np.minimum(computed, amount)
+    # Time outside operators may be Python, which follows the machine, or waiting, which does not.
+    net = computed / pace + (amount - computed) * (1 + 1 / pace) / 2
+    return [
+        noise.Steps(len(steps), column.astype(np.intp), value / ranks)
+        for value in (amount, computed, net, calls)
+    ]
 
 
 def status_of(before: float, after: float, excess: float, margin: float | None, least: float) -> Status:

@@ -144,7 +144,8 @@ def _as_it_is(key: str, name: str) -> str:
 def _unmatched(
     old: dict[Kind, list[Sample]], new: dict[Kind, list[Sample]], kinds: list[Kind]
 ) -> list[Finding]:
-    left = [(kind, len(steps)) for side in (old, new) for kind, steps in side.items() if kind not in kinds]
+    matched = set(kinds)
+    left = [(kind, len(steps)) for side in (old, new) for kind, steps in side.items() if kind not in matched]
     names = (f"{stage or 'no stage'}{f' at batch {size}' * (size is not None)}" for (stage, size), _ in left)
     return [Finding("steps-unmatched", sum(count for _, count in left), some_of(names))] if left else []
 

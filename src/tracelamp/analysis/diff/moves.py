@@ -12,6 +12,7 @@ from tracelamp.model.work import Metric
 # By line number: its function, and its text where that was stored.
 _File = dict[int, tuple[str, str]]
 _GONE = " (before)"
+_MOST_HOLDERS = 50
 
 
 class Moves:
@@ -54,20 +55,37 @@ def _files(windows: Sequence[Summary]) -> dict[str, _File]:
 def _pair_files(old: dict[str, _File], new: dict[str, _File]) -> dict[str, str]:
     """By path; failing that, as with another checkout or a copy under another name, by peers."""
     pairs = {path: path for path in old if path in new}
+    holders: dict[object, list[str]] = {}
+    marks = {path: _marks(path, new[path]) for path in new.keys() - old.keys()}
+    for other, of_file in marks.items():
+        for mark in of_file:
+            holders.setdefault(mark, []).append(other)
     scored = []
     for path in old.keys() - new.keys():
-        for other in new.keys() - old.keys():
-            ours, theirs = set(old[path].values()), set(new[other].values())
-            shared = len(ours & theirs) / max(min(len(ours), len(theirs)), 1)
+        ours = _marks(path, old[path])
+        # A line that many files have, such as `return x`, points to none of them.
+        telling = (holders.get(mark, ()) for mark in ours)
+        for other in {other for files in telling if len(files) <= _MOST_HOLDERS for other in files}:
+            lines, their_lines = (
+                {at for at in side if isinstance(at, tuple)} for side in (ours, marks[other])
+            )
+            shared = len(lines & their_lines) / max(min(len(lines), len(their_lines)), 1)
             same_ending = sum(
                 a == b for a, b in zip(path.split("/")[::-1][:3], other.split("/")[::-1], strict=False)
             )
             if path.rpartition("/")[2] == other.rpartition("/")[2] or shared >= 0.5:
                 scored.append((-shared - same_ending, path, other))
+    taken = set(pairs)
     for _, path, other in sorted(scored):
-        if path not in pairs and other not in pairs.values():
+        if path not in pairs and other not in taken:
             pairs[path] = other
+            taken.add(other)
     return pairs
+
+
+def _marks(path: str, file: _File) -> set[object]:
+    """What a file may be known again by: its lines, and the ends of its path."""
+    return {*file.values(), *("/".join(path.split("/")[-depth:]) for depth in (1, 2, 3))}
 
 
 def _pair_lines(old: _File, new: _File) -> dict[int, int]:

@@ -87,16 +87,15 @@ def _controls(before: list[Sample], after: list[Sample]) -> tuple[list[Owners], 
     for times, side in ((old, before), (new, after)):
         for step in side:
             times.update({name: time for name, (time, _) in step.operators.items()})
+    old_ns, new_ns = old.total(), new.total()
     names = [
-        name
-        for name in old
-        if new[name] and max(old[name] / old.total(), new[name] / new.total()) > _LEAST_WEIGHT
+        name for name in old if new[name] and max(old[name] / old_ns, new[name] / new_ns) > _LEAST_WEIGHT
     ]
     is_enough = len(names) >= _LEAST_CONTROLS and all(
         sum(times[name] for name in names) >= _LEAST_COVERED * times.total() for times in (old, new)
     )
     names = names if is_enough else []
-    return names, np.array([min(old[name] / old.total(), _MOST_WEIGHT) for name in names])
+    return names, np.array([min(old[name] / old_ns, _MOST_WEIGHT) for name in names])
 
 
 def _per_call(steps: list[Sample], controls: list[Owners]) -> Array:

@@ -34,7 +34,7 @@ def judged(
     if not logs:
         return None
     groups = [(_samples(old), _samples(new)) for old, new in logs]
-    was, now = (float(mean[0]) for mean in noise.means(groups))
+    was, now = (float(mean[0]) for mean in noise.means(groups, 1))
     counts = [sum(int(sides[side]["count"].sum()) for sides in logs) for side in (0, 1)]
     margin = float(noise.margin(groups, np.array([ALPHA]))[0]) + was * min(drift.doubt, abs(drift.factor - 1))
     if min(counts) < _MOST_SAMPLES and recorded.margin is not None:  # So few can agree by chance.
@@ -62,6 +62,7 @@ def _steady(view: View, stage: str | None) -> Array:
     return steady
 
 
-def _samples(log: Array) -> Array:
+def _samples(log: Array) -> noise.Steps:
     parts = np.array_split(log, min(len(log), _MOST_SAMPLES))
-    return np.array([[part["time_ns"].sum() / part["count"].sum()] for part in parts])
+    means = np.array([part["time_ns"].sum() / part["count"].sum() for part in parts])
+    return noise.Steps(len(parts), np.zeros(len(parts), np.intp), means)

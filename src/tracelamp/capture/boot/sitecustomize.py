@@ -43,6 +43,7 @@ finally:
         if os.environ.get("TRACELAMP_REQUEST"):
             _start_recording()
     except Exception as _error:
-        sys.stderr.write("tracelamp: not recording " + sys.executable + ": " + str(_error) + "\n")
+        if sys.stderr is not None:
+            sys.stderr.write("tracelamp: not recording " + sys.executable + ": " + str(_error) + "\n")
         if "tracelamp.common.debug" in sys.modules:
             sys.modules["tracelamp.common.debug"].log_fault("recording could not start")

@@ -1,5 +1,6 @@
 """What a live job can be asked. Each command takes a message and returns one."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from dataclasses import asdict
 from tracelamp.capture.policy import events
 from tracelamp.capture.policy.activities import EVERYTHING, Activities
 from tracelamp.capture.policy.plan import Plan
-from tracelamp.capture.policy.request import Request
+from tracelamp.capture.policy.request import Request, positive_number, whole_number
 from tracelamp.capture.runtime import snapshots, stacks
 from tracelamp.capture.runtime.dispatcher import Dispatcher
 from tracelamp.capture.runtime.store import describe
@@ -98,9 +99,12 @@ class Commands:
 
 
 def _capture(message: Message) -> events.CaptureAsked:
-    request = Request(**message["request"])
+    first_step = message.get("first_step")
     return events.CaptureAsked(
-        str(message["id"]), request, message.get("first_step"), float(message["wait_seconds"])
+        str(message["id"]),
+        Request.received(message["request"]),
+        None if first_step is None else whole_number("first_step", first_step, 0),
+        positive_number("wait_seconds", message["wait_seconds"], math.inf),
     )
 
 

@@ -1,9 +1,8 @@
 """XLA's profiler server, for `tracelamp capture xla://…`. It is only ever started on request."""
 
-import sys
-
 from tracelamp.capture.frameworks.base import Framework
 from tracelamp.capture.runtime.store import Store
+from tracelamp.common.debug import say_in_job
 
 _servers: dict[int, object] = {}  # A server stops when its object is dropped. None is for one that failed.
 
@@ -22,7 +21,6 @@ def start(port: int, frameworks: list[Framework], store: Store) -> None:
     if server is not None:
         _servers[port] = server
         store.note("xla-server-open", f"port {port}")
-        print(
-            f"tracelamp: XLA's profiler server is on port {port} of every network interface, with no authentication.",
-            file=sys.stderr,
+        say_in_job(
+            f"XLA's profiler server is on port {port} of every network interface, with no authentication."
         )

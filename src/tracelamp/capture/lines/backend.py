@@ -64,6 +64,8 @@ class LinesBackend:
         if not self._stop_tracer():
             self._stayed_on = False
             self._context.note("line-tracer-yielded", "tracing was switched off during the window")
+        if isinstance(tracer, SettraceTracer) and tracer.was_interrupted:
+            self._context.note("line-tracer-interrupted", "")
         if tracer is not None and tracer.was_shared:
             self._context.note("line-tracer-shared", "")
         for thread in list(self._log.threads.values()):
@@ -94,7 +96,7 @@ class LinesBackend:
 
     def _step_marked(self) -> None:
         if isinstance(self._tracer, SettraceTracer):
-            self._tracer.end_hot_loop()
+            self._tracer.step_marked()
 
     def _traces_lines(self) -> bool:
         return self._exact and self._tracer is not None and not self._tracer.was_replaced

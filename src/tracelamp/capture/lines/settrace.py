@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from inspect import CO_GENERATOR
@@ -36,6 +37,7 @@ class SettraceTracer:
 
     def __init__(self, tracing: Tracing) -> None:
         self._tracing, self._local = tracing, threading.local()
+        self.was_interrupted = False
         self._owner = self._local.tracer = _Thread(tracing, tracing.log.owner, self.join)
 
     def start(self, frame: FrameType) -> None:
@@ -53,10 +55,25 @@ class SettraceTracer:
                 self._local.tracer = _Thread(self._tracing, thread, self.join)
                 self._local.tracer.resume(sys._getframe())
 
-    def end_hot_loop(self) -> None:
-        """Its end is missed if something, such as a traceback, keeps its frame alive."""
-        if self._owner.loop is not None:
+    def step_marked(self) -> None:
+        """A hot loop's end is missed if something, such as a traceback, keeps its frame alive."""
+        if self._owner.loop is not None or self._notice_interruption():
             self._owner.resume(sys._getframe())
+
+    def _notice_interruption(self) -> bool:
+        """Python drops a hook that raises, as ours must at the recursion limit. A debugger also takes the frames."""
+        if (
+            not self.was_replaced
+            or sys.gettrace() is not None
+            or threading.get_ident() != self._owner.thread.ident
+        ):
+            return False
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        if "bdb" in sys.modules and not any(_is_ours(frame.f_trace) for frame in frames):
+            return False
+        self._owner.thread.forget_stack()
+        self.was_interrupted = True
+        return True
 
     @property
     def was_replaced(self) -> bool:
@@ -71,7 +88,8 @@ class SettraceTracer:
             self._tracing.alert.append(True)
             return True
         # An exception in a callback removes the hook, and Ctrl-C often lands in one.
-        stayed_on = not self.was_replaced or (sys.gettrace() is None and _is_interrupted())
+        by_ctrl_c = sys.gettrace() is None and _is_interrupted()
+        stayed_on = not self.was_replaced or by_ctrl_c or self._notice_interruption()
         self._owner.remove()
         return stayed_on
 

@@ -48,6 +48,11 @@ class ThreadLog:
         self.fresh.extend(whole_stack(now, places))
         return now
 
+    def forget_stack(self) -> None:
+        """Nothing is known of the thread since its last record."""
+        self.unmute()
+        self.fresh.extend(((self.fresh or self.records)[-2], LEAVE_ALL))
+
     def leave_to_sampler(self) -> None:
         self.is_following, self.sampled_since = False, perf_counter_ns()
 

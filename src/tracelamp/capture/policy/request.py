@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tracelamp.common.errors import UsageError
@@ -72,9 +72,8 @@ class Request:
         """With `whole_block`, what is not given means everything; otherwise a few steady steps."""
         flags = {"by_stage": by_stage, "memory": memory, "standby": standby, "sample": sample}
         for name, flag in flags.items():
-            if not isinstance(flag, bool):
-                raise UsageError(f"{name} must be True or False, not {flag!r}")
-        if xla_port is not None and _count("xla_port", xla_port, 1) >= 2**16:
+            _flag(name, flag)
+        if xla_port is not None and whole_number("xla_port", xla_port, 1) >= 2**16:
             raise UsageError(f"xla_port must be below 65536, not {xla_port}")
         if seconds is not None and steps is not None:
             raise UsageError("Give steps or seconds, not both.")
@@ -86,50 +85,73 @@ class Request:
                 "In standby nothing is recorded until asked. Give the steps to tracelamp capture."
             )
         whole_block = (whole_block and not by_stage and not has_triggers) or seconds is not None
-        count = (None if whole_block else DEFAULT_STEPS) if steps is None else _count("steps", steps, 1)
+        count = (None if whole_block else DEFAULT_STEPS) if steps is None else whole_number("steps", steps, 1)
         if every is not None and count is not None:
-            if _count("every", every, 1) < count and steps is not None:
+            if whole_number("every", every, 1) < count and steps is not None:
                 raise UsageError(f"every must be at least steps, {steps}, not {every}")
             count = min(count, every)
         asked = steps is not None or seconds is not None
-        length = _amount("seconds", seconds, 0) or None
+        length = positive_number("seconds", seconds, 0) or None
         time_budget = max(SECONDS_FOR_ASKED_STEPS, 2 * (length or 0)) if asked else DEFAULT_SECONDS
         # A stage may come only once, as a prompt's prefill does, so none of its steps is skipped.
         default_skip = 0 if whole_block or by_stage else DEFAULT_SKIP
         return cls(
-            skip=default_skip if skip is None else _count("skip", skip, 0),
+            skip=default_skip if skip is None else whole_number("skip", skip, 0),
             steps=count,
-            max_seconds=_amount("max_seconds", max_seconds, time_budget),
-            max_mb=_amount("max_mb", max_mb, MB_FOR_ASKED_STEPS if asked else DEFAULT_MB),
+            max_seconds=positive_number("max_seconds", max_seconds, time_budget),
+            max_mb=positive_number("max_mb", max_mb, MB_FOR_ASKED_STEPS if asked else DEFAULT_MB),
             flexible=not asked and not whole_block,
             has_default_steps=not (whole_block or has_triggers or asked) and skip is None,
             seconds=length,
             by_stage=by_stage,
             stages=names,
-            min_batch=0 if min_batch is None else _count("min_batch", min_batch, 1),
+            min_batch=0 if min_batch is None else whole_number("min_batch", min_batch, 1),
             memory=memory,
             standby=standby,
-            every=None if every is None else _count("every", every, 1),
+            every=None if every is None else whole_number("every", every, 1),
             on_slow=None if on_slow is None else _multiple(on_slow),
-            cool_down=_amount("cool_down", cool_down, DEFAULT_COOL_DOWN),
-            keep=DEFAULT_KEEP if keep is None else _count("keep", keep, 1),
-            keep_mb=_amount("keep_mb", keep_mb, DEFAULT_KEEP_MB),
+            cool_down=positive_number("cool_down", cool_down, DEFAULT_COOL_DOWN),
+            keep=DEFAULT_KEEP if keep is None else whole_number("keep", keep, 1),
+            keep_mb=positive_number("keep_mb", keep_mb, DEFAULT_KEEP_MB),
             xla_port=xla_port,
             sample=sample,
         )
+
+    @classmethod
+    def received(cls, given: dict[str, Any]) -> "Request":
+        """From another process. A wrong value is refused here, since later it would be a fault inside the job."""
+        request = cls(**given)
+        for known in fields(cls):
+            name, value = known.name, getattr(request, known.name)
+            if value is None and known.type in (int | None, float | None):
+                continue
+            if known.type in (int, int | None):
+                whole_number(name, value, 0 if name in ("skip", "min_batch") else 1)
+            elif known.type in (float, float | None):
+                positive_number(name, math.nan if value is None else value, 0)
+            elif known.type is bool:
+                _flag(name, value)
+            elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+                raise UsageError(f"{name} must be a list of names, not {value!r}")
+        return request
 
     @property
     def is_whole_block(self) -> bool:
         return self.skip == 0 and self.steps is None and not self.standby
 
 
-def _count(name: str, value: int, least: int) -> int:
+def _flag(name: str, value: bool) -> None:
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {value!r}")
+
+
+def whole_number(name: str, value: int, least: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}")
     return operator.index(value)
 
 
-def _amount(name: str, value: float | None, default: float) -> float:
+def positive_number(name: str, value: float | None, default: float) -> float:
     if value is None:
         return default
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import socket
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ from tracelamp.capture.runtime.memory_log import MemoryLog
 from tracelamp.capture.runtime.processor import this_processor
 from tracelamp.capture.runtime.steplog import StepLog
 from tracelamp.common import runfolder
-from tracelamp.common.debug import log_fault
+from tracelamp.common.debug import log_fault, say_in_job
 from tracelamp.common.ranks import Rank
 from tracelamp.common.runfolder import Compilations, Manifest, WindowEntry, add_note
 
@@ -47,6 +46,7 @@ class Store:
         self._folder: Path | None = None
         self._windows_made = 0
         self._complained = False
+        self._failure_mark: Path | None = None
 
     def note(self, code: str, detail: str = "") -> None:
         known = len(self.manifest.findings)
@@ -77,15 +77,24 @@ class Store:
         try:
             runfolder.write_record(self._own_folder() / runfolder.MANIFEST, self.manifest)
             self.is_stale = False
+            if self._failure_mark is not None:
+                self._failure_mark.unlink(missing_ok=True)
+                self._failure_mark = None
         except OSError as error:
             self.is_stale = True
-            if not self._complained and sys.stderr is not None:
+            if self._folder is not None and self._failure_mark is None:
+                # An empty file needs no space. Without it, the manifest that stays reads as a process that died.
+                self._failure_mark = self._folder / f"{runfolder.WRITE_FAILED}{error.errno}"
+                with suppress(OSError):
+                    self._failure_mark.touch()
+            if not self._complained:
                 self._complained = True
                 log_fault("the manifest could not be written")
-                print(
-                    f"tracelamp: cannot write to {self.run_folder} ({error.strerror}). The job goes on, "
-                    "with no profile for now. Choose another folder or free some space.",
-                    file=sys.stderr,
+                say_in_job(
+                    f"{self.run_folder} was deleted or moved. The job goes on, with no profile."
+                    if self._folder is not None and isinstance(error, FileNotFoundError)
+                    else f"cannot write to {self.run_folder} ({error.strerror}). The job goes on, "
+                    "with no profile for now. Choose another folder or free some space."
                 )
 
     def flush_log(self, *, is_last: bool = False) -> None:

@@ -13,6 +13,7 @@ import msgspec
 from tracelamp.common import limits
 from tracelamp.common.errors import InputError, NotATraceError
 from tracelamp.common.findings import Finding, some_of
+from tracelamp.readers import other_files
 from tracelamp.readers.chrome.chunks import Chunk, decode_chunk
 from tracelamp.readers.chrome.events import DECODE_ERRORS
 from tracelamp.readers.chrome.repair import BrokenError, IncompleteError, repair
@@ -24,6 +25,7 @@ CHUNK_BYTES = 2 << 20
 PARALLEL_FROM_BYTES = 32 << 20  # Below this, starting workers takes longer than they save.
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_TRACE_KEY = re.compile(rb'"(?:schemaVersion|traceEvents|distributedInfo|deviceProperties)"')
 _BOUNDARY_SEARCHED = 4096
 _MOST_WORKERS = 8
 _CHUNKS_AHEAD_PER_WORKER = 2
@@ -75,9 +77,14 @@ class Document:
                 return text[: match.end()], chain([text[match.end() :]], self._stream.blocks)
             if len(text) > limits.EVENT_BYTES:
                 break
-        if b'"schemaVersion"' in text[:1000] or b'"traceEvents"' in text or self._stream.damage:
-            if len(text) > limits.EVENT_BYTES:
+        if len(text) > limits.EVENT_BYTES:
+            if _TRACE_KEY.search(text) or other_files.is_named_as_a_trace(self._stream.path):
                 raise limits.event_too_large()
+            raise NotATraceError(
+                f'it is JSON with no "traceEvents" list within the limit of {limits.EVENT_BYTES >> 20} MB of '
+                "metadata. If it is a trace, remove the metadata before its events."
+            )
+        if b'"schemaVersion"' in text[:1000] or b'"traceEvents"' in text or self._stream.damage:
             raise InputError(
                 "it ends, or is damaged, before its first event. Copy it again, or record again."
             )

@@ -18,6 +18,7 @@ from tracelamp.readers.chrome.tables import Tables, join
 from tracelamp.readers.dialects import kineto
 from tracelamp.readers.streams import Stream
 
+SOURCES_KEY = "tracelampSources"  # In our own export.
 _START = re.compile(rb"\s*(?:\{\s*(?:\"|\Z)|\[\s*(?:[{\]]|\Z)|\Z)")
 _XLA_PLANE = re.compile(r"/host:CPU|/device:[A-Z]+:\d")
 _MOST_BYTES = 2**44
@@ -50,6 +51,8 @@ def read(stream: Stream) -> list[TraceBuilder]:
         *not_read(tables.unread),
         *_collector_complaints(document.metadata),
     ]
+    if isinstance(sources := document.metadata.get(SOURCES_KEY), str):
+        builders[0].exported_from = sources.split()
     return builders
 
 

@@ -14,6 +14,8 @@ from tracelamp.readers.perfetto.slices import Slice
 from tracelamp.readers.span_rows import Described, SpanRows
 
 FINDINGS_TRACK = "tracelamp findings"
+SOURCES_ARGUMENT = "sources"
+SOURCES_TRACK = "tracelamp export"
 _RANK = re.compile(r"rank (\d{1,9})")
 _LANE = re.compile(r", lane \d+$")
 _STREAM = re.compile(r"device (.+?) ((?:stream|Stream|queue|lane|XLA|Async) .*|\S+)", re.DOTALL)

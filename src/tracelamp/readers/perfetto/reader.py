@@ -38,7 +38,7 @@ class _Collected:
 def read(stream: Stream) -> list[TraceBuilder]:
     packets, slices, source = Packets(stream.blocks), Slices(), str(stream.path)
     processes: dict[int | None, _Collected] = {}
-    carried = []
+    carried, sources = [], ""
     for whole in slices.of(packets):
         lanes = list(islice(_ancestors(slices.lanes, whole.lane), _DEEPEST_TRACK))
         if whole.is_instant:
@@ -46,6 +46,8 @@ def read(stream: Stream) -> list[TraceBuilder]:
             is_an_error = whole.name in CATALOGUE and CATALOGUE[whole.name].severity == "error"
             if is_an_error and lanes[0].name == exported.FINDINGS_TRACK:
                 carried.append(Finding(whole.name, 1, "in the trace that this was exported from"))
+            elif lanes[0].name == exported.SOURCES_TRACK:
+                sources = str(whole.arguments.get(exported.SOURCES_ARGUMENT, ""))
             continue
         owner = next((lane for lane in lanes if lane.pid is not None), Lane())
         rank = exported.rank_of(owner.name) if owner.tid is None else None
@@ -62,6 +64,7 @@ def read(stream: Stream) -> list[TraceBuilder]:
     if damage and not processes:
         raise InputError(f"{damage}, before its first whole slice. Copy it again, or record again.")
     builders = _finished(processes) or [TraceBuilder(source, Process())]
+    builders[0].exported_from = sources.split()
     builders[0].findings += [
         *carried,
         *not_read(slices.unread),

@@ -34,9 +34,11 @@ def move_into_operators(builder: TraceBuilder) -> None:
     if is_near.sum() < max(_LEAST_AGREEING * len(named), 1):
         return
     has_ops = np.bincount(track[ops], minlength=len(builder.tracks)) > 0
-    is_astray = is_near & ~has_ops[track[named]]
+    is_stray_thread = is_near & ~has_ops[track[named]]
+    is_astray = is_stray_thread | ((track[named] != track[op]) & (early <= 0) & (late <= 0))
     is_outside = is_near & (is_astray | (track[named] == track[op])) & ((early > 0) | (late > 0))
-    _adopt_threads(builder, named[is_astray], track[op[is_astray]])
+    _adopt_threads(builder, named[is_stray_thread], track[op[is_stray_thread]])
+    track[named[is_astray]] = track[op[is_astray]]
     _shift_into(builder, named[is_outside], op[is_outside])
     if moved := int((is_astray | is_outside).sum()):
         builder.findings.append(Finding("launches-relinked", moved, "to their operators, by External id"))
@@ -48,7 +50,6 @@ def _adopt_threads(builder: TraceBuilder, calls: Array, owners: Array) -> None:
     strays, is_call = track[calls], builder.column("kind") == Kind.RUNTIME
     for stray in np.unique(strays).tolist():
         track[(track == stray) & is_call] = np.bincount(owners[strays == stray]).argmax()
-    track[calls] = owners
 
 
 def _shift_into(builder: TraceBuilder, calls: Array, op: Array) -> None:
@@ -65,7 +66,10 @@ def _shift_into(builder: TraceBuilder, calls: Array, op: Array) -> None:
 
 
 def pair_without_ids(builder: TraceBuilder) -> None:
-    """ROCm gives some kernels the correlation 0. They go, in order, to launches of their name that have no kernel."""
+    """ROCm gives some kernels the correlation 0. They go, in order, to launches that have no kernel.
+
+    Streams keep no order between them, so a kernel's `External id`, or else its name, narrows the launches down.
+    """
     kind, correlation = builder.column("kind"), builder.column("correlation")
     kernels = np.flatnonzero((kind == Kind.KERNEL) & (correlation == 0))
     if not len(kernels) or np.count_nonzero((kind == Kind.RUNTIME) & (correlation == 0)) == 1:
@@ -84,12 +88,19 @@ def pair_without_ids(builder: TraceBuilder) -> None:
     key = np.where(np.isin(name[kernels], wanted), name[kernels], NONE)
     # A launch that names some other kernel is none of these kernels'.
     wanted[(wanted == NONE) & np.array([text != _NAMELESS for text in stated], np.bool_)] = NONE - 1
+    ids = builder.column("begin_order")
+    shared = np.intersect1d(ids[kernels][ids[kernels] > 0], ids[calls])
+    key, wanted = (
+        np.where(np.isin(ids[rows], shared), len(texts) + np.searchsorted(shared, ids[rows]), by_name)
+        for rows, by_name in ((kernels, key), (calls, wanted))
+    )
+    by_key = np.lexsort([builder.column("start")[calls], wanted])
+    calls, wanted = calls[by_key], wanted[by_key]
     start, paired = builder.column("start"), 0
     correlation[kernels] = NONE
     order = np.lexsort([start[kernels], key])
     for number, rows in runs(key[order]):
-        its, free = kernels[order[rows]], calls[wanted == number]
-        free = free[np.argsort(start[free], kind="stable")]
+        its, free = kernels[order[rows]], calls[slice(*np.searchsorted(wanted, [number, number + 1]))]
         # How many are paired so far, when each kernel takes the earliest free launch that came before it.
         nth = np.arange(1, len(its) + 1)
         taken = nth + np.minimum(

@@ -39,10 +39,11 @@ def selected(view: View, facts: Facts, offsets: dict[int, int]) -> dict[str, Any
         f"of the smallest stacks' owners, whose time is under {analysis.SMALLER}": facts.leaves_left_out,
         "steps of the step chart": len(steps) - _MOST_STEP_ROWS,
     }
+    has_device = any(len(window.work["device"]) for window in view.recording.windows)
     rest = {
         "breakdown": breakdown and asdict(breakdown),
         "steps": steps[:_MOST_STEP_ROWS],
-        "stages": [asdict(row) for row in by_stage(view)[:_MOST_STAGES]],
+        "stages": [asdict(row) for row in by_stage(view, "device" if has_device else None)[:_MOST_STAGES]],
         "gaps": _gaps(view, offsets),
         "memory": _memory(view),
         "leftOut": [f"{count:,} {what}" for what, count in left_out.items() if count > 0],

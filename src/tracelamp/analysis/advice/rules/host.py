@@ -17,10 +17,11 @@ from tracelamp.measures.pieces import TINY_OP_NS, Cause
 from tracelamp.model.arrays import NONE, Array, sum_by
 from tracelamp.model.meanings import Meaning
 from tracelamp.model.owners import NO_LINE
-from tracelamp.model.summary import heaviest
+from tracelamp.model.summary import grouped, heaviest
 from tracelamp.model.work import in_steps
 
 _CAUSES_TRIED = 3
+_NEARLY_ALL = 0.9
 _BUSY_WORKERS = 0.5
 _MISSED, _MISSED_WITH_NO_WORKER_SEEN, _LEAST_LOGGED_WAIT = 0.75, 0.25, 0.15
 
@@ -202,12 +203,23 @@ def slow_host(job: Job) -> Found | None:
     time = duration(cause.time_ns / total * share * job.step_ns)
     return Found(
         cause.line,
-        f"The device is starved while the host spends {time}{a_step(job)} in {name}.",
+        f"The device is starved while the host spends {time}{a_step(job)} in {name}.{_if_in_one_step(job, cause)}",
         remedy,
         partial(_without_cause, cause),
         least,
         name,
     )
+
+
+def _if_in_one_step(job: Job, cause: HostCause) -> str:
+    """A mean hides that a stall happened once."""
+    works = job.view.paths.whole_steps.works(Cause.HOST)
+    its = [(window, work.take(matching(window, work, cause.conditions))) for window, work in works]
+    times = {step: time for (step,), (time, _) in grouped(its, ["step"]).items()}
+    step = max(times, key=times.__getitem__, default=None)
+    if step is None or job.count < 2 or times[step] < _NEARLY_ALL * sum(times.values()):
+        return ""
+    return f" That is a mean: {duration(times[step])} of it came in step {step} alone."
 
 
 def _only_waits(job: Job, cause: HostCause) -> bool:

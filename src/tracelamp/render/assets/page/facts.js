@@ -76,11 +76,12 @@ export function grouped(name, keyOf, isChosen = (leaf) => leaf.isChosen) {
   return [...groups.values()].sort((one, other) => other.time - one.time);
 }
 
-// The owner that has the most of a group.
-export function mostly(group, key) {
+// The owner that has the most of a group, unless that is less than the share `least` of it.
+export function mostly(group, key, least = 0.2) {
   const times = new Map();
   for (const [leaf, time] of group.leaves) if (isOwner(leaf[key])) times.set(leaf[key], (times.get(leaf[key]) ?? 0) + time);
-  return [...times].reduce((most, next) => (next[1] > most[1] ? next : most), [null, -1])[0];
+  const [owner, time] = [...times].reduce((most, next) => (next[1] > most[1] ? next : most), [null, -1]);
+  return time >= least * group.time ? owner : null;
 }
 
 // A kernel's short name, and how it was launched.

@@ -58,7 +58,7 @@ export function selectionBar() {
   document.addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target.matches("input, select")) return;
     event.preventDefault();
-    search.focus();
+    search.focus({ preventScroll: true });
   });
   const { ranks, stepRange } = overall;
   return h("div", { id: "selection", role: "search" }, metrics,

@@ -5,7 +5,6 @@ import { amount, facts, grouped, onSelection } from "./facts.js";
 import { distinct, isOwner, largest, sum } from "./format.js";
 import { choose, state, watch } from "./state.js";
 
-const PHASE_ORDER = ["data", "forward", "backward", "optimizer"];
 const files = new Map(overall.source.map(([path, lines]) => [path, new Map(lines)]));
 const splitLine = (line) => [line.slice(0, line.lastIndexOf(":")), Number(line.slice(line.lastIndexOf(":") + 1))];
 
@@ -41,20 +40,24 @@ function listing(path, chosen, times) {
     if (file === path) rows.set(number, { said: "", ...rows.get(number), ...time });
   }
   const sorted = [...rows].sort(([one], [other]) => one - other);
-  const place = (phase) => (PHASE_ORDER.includes(phase) ? PHASE_ORDER.indexOf(phase) : PHASE_ORDER.length);
-  const phases = distinct(sorted.flatMap(([, line]) => [...line.own.keys()])).sort((one, other) => place(one) - place(other));
-  const most = largest(sorted.flatMap(([, line]) => [...line.own.values()])) || 1;
+  // Backward work has a column of its own, beside the work that caused it. A column for each phase would leave the code no room.
+  const backward = (line) => line.own.get("backward") ?? 0;
+  const others = (line) => [...line.own].filter(([phase, time]) => phase !== "backward" && time).sort((one, other) => other[1] - one[1]);
+  const direct = (line) => sum(others(line).map(([, time]) => time));
+  const hasBackward = sorted.some(([, line]) => backward(line));
+  const most = largest(sorted.flatMap(([, line]) => [direct(line), backward(line)])) || 1;
   const indent = Math.min(...sorted.filter(([, line]) => line.said.trim()).map(([, line]) => line.said.search(/\S/)));
   const heat = (value) => h("td", { class: "number hot", style: `--heat:${(0.6 * Math.sqrt(value / most)).toFixed(2)}` }, value ? amount(value) : "");
   const body = sorted.map(([number, line], at) => [
     at > 0 && line.said && number - sorted[at - 1][0] > 1 && h("tr", { style: "height:7px" }),
     h("tr", { class: number === chosen ? "current" : null },
       h("td", { class: "number dim" }, number),
-      phases.map((phase) => heat(line.own.get(phase) ?? 0)),
+      h("td", { class: "number dim", title: others(line).map(([phase, time]) => `${phase} ${amount(time)}`).join(", ") }, others(line)[0]?.[0] ?? ""),
+      heat(direct(line)), hasBackward && heat(backward(line)),
       h("td", { class: "number dim" }, line.total > sum([...line.own.values()]) ? amount(line.total) : ""),
       h("td", {}, line.said.slice(indent) || line.function || "")),
   ]);
-  const heads = ["line", ...phases, "with calls"].map((title) => h("th", { class: "number" }, title));
+  const heads = ["line", "phase", "self", ...(hasBackward ? ["backward"] : []), "with calls"].map((title) => h("th", { class: "number" }, title));
   return h("table", {}, h("thead", {}, h("tr", {}, heads, h("th"))), h("tbody", {}, body));
 }
 

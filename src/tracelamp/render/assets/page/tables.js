@@ -26,7 +26,7 @@ export function tablesSection() {
     });
     const beside = (row) => thunkNotes.get(row.name) ?? (row.line && (key === "line" ? textOfLine(row.line) : row.line));
     const whatIf = (_, row) => h("button", {
-      class: "link", "aria-label": `What if ${row.label} were faster?`, onclick: () => panel.open(row.label, { key, owner: row.key }, !mostly(row, "kernel")),
+      class: "link", "aria-label": `What if ${row.label} were faster?`, onclick: () => panel.open(row.label, { key, owner: row.key }, !mostly(row, "kernel", 0)),
     }, "what if…");
     return [
       switcher("Group by", keys, key, (by) => choose({ by })),
