@@ -54,7 +54,7 @@ def commands(steps):
         "top": ["top", before, "--by", "step,kernel", "--limit", "0", "--csv"],
         "whatif": ["whatif", before, "--where", "kernel=gemm_1*", "--speedup", "2"],
         "export": ["export", before, "-o", out.with_suffix(".pftrace")],
-        "sql": ["sql", before, "SELECT count(*) FROM roofline"],
+        "sql": ["sql", before, "-q", "SELECT count(*) FROM roofline"],
     }
 
 

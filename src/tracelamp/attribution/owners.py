@@ -1,5 +1,8 @@
 """Reads the owners (operator, line, module, phase) off each stack."""
 
+from array import array
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +32,7 @@ from tracelamp.model.stacks import Frame, Stacks
 
 # In place of a role: backward work keeps its forward operator's line, whatever Python runs below it.
 _FORWARD_LINE = "forward line"
+_TABLES_KEPT, _MOST_STACKS_KEPT = 16, 50_000
 
 
 class _State(NamedTuple):
@@ -47,22 +51,30 @@ class _State(NamedTuple):
 
 
 def owners_of(stacks: Stacks) -> Owners:
+    parent, frame = (column.astype(np.int32).tobytes() for column in (stacks.parent, stacks.frame))
+    read = _owners if len(stacks.parent) <= _MOST_STACKS_KEPT else _owners.__wrapped__
+    return read(tuple(stacks.frames), parent, frame)
+
+
+@lru_cache(maxsize=_TABLES_KEPT)
+def _owners(frames: tuple[Frame, ...], parents: bytes, frame_numbers: bytes) -> Owners:
+    """Ranks of one job repeat their stacks, so a worker reads each table of them once."""
     states: Interner[_State] = Interner()
     listed = [_State()]
     states[listed[0]]
     transitions: dict[tuple[int, int], int] = {}
     state_of_stack: list[int] = []
-    for parent, frame in zip(stacks.parent.tolist(), stacks.frame.tolist(), strict=True):
+    for parent, frame in zip(array("i", parents), array("i", frame_numbers), strict=True):
         key = (0 if parent == NONE else state_of_stack[parent], frame)
         if key not in transitions:
-            entered = _entering(listed[key[0]], stacks.frames[frame])
+            entered = _entering(listed[key[0]], frames[frame])
             transitions[key] = states[entered]
             if transitions[key] == len(listed):
                 listed.append(entered)
         state_of_stack.append(transitions[key])
     names: Interner[str] = Interner()
     rows = np.array(state_of_stack, np.int32)
-    columns = {key: names.numbers(getattr(state, key) for state in listed)[rows] for key in OWNER_KEYS}
+    columns = {key: names.numbers(map(attrgetter(key), listed))[rows] for key in OWNER_KEYS}
     return Owners(list(names), columns)
 
 

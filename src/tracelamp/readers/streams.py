@@ -14,6 +14,7 @@ _GZIP_INPUT = 1 << 15  # Damage loses the output of one piece of input, so the p
 _HEAD = 4096
 _GZIP, _ZSTD, _ZSTD_SKIPPABLE = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x2a\x4d\x18"
 _MOST_LAYERS = 2
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 Progress = Callable[[int], None]
 
@@ -44,6 +45,8 @@ class Stream:
                 break
             self.is_compressed = True
             head, blocks = _peek(self._until_damage(blocks))
+        # Its blocks are the file's own bytes, so another process can read a part of them from there.
+        self.is_verbatim = not self.is_compressed and not head.startswith(_BYTE_ORDER_MARKS)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             blocks = (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
         elif head.startswith(codecs.BOM_UTF8):

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
+from isal.isal_zlib import crc32
 
 from tracelamp.common import limits
 from tracelamp.common.errors import InputError, NotATraceError
@@ -46,7 +48,7 @@ class Document:
         header, blocks = self._split_header()
         pending: list[bytes] = []  # An event that spans pieces, or what follows the list.
         ended, dropped, tried_at, is_first = False, 0, 0, True
-        for (data, _, is_last), chunk in self._decoded(_pieces(blocks)):
+        for (data, _, is_last), chunk in self._decoded(_pieces(blocks), header):
             if pending or ended:
                 pending.append(data)
                 size = sum(map(len, pending))
@@ -92,16 +94,27 @@ class Document:
             'it is JSON with no "traceEvents" list. Give the trace that the profiler exported.'
         )
 
-    def _decoded(self, pieces: Iterator[_Piece]) -> Iterator[tuple[_Piece, Chunk | None]]:
+    def _decoded(
+        self, pieces: Iterator[_Piece], header: bytes | None
+    ) -> Iterator[tuple[_Piece, Chunk | None]]:
         """Each piece, with a worker's decoding of it on the guess that it begins between events."""
         count = min(cores(), _MOST_WORKERS) if self._stream.likely_size >= PARALLEL_FROM_BYTES else 0
         if not count:
             yield from ((piece, None) for piece in pieces)
             return
         ahead: deque[tuple[_Piece, Future[Chunk | None]]] = deque()
+        path, offset = self._stream.path.absolute(), len(header or b"")
         with closing(Workers(count)) as workers:
             for piece in pieces:
-                ahead.append((piece, workers.submit(_decode_on_a_guess, *piece)))
+                data, *edges = piece
+                # Reading it from the file again takes a worker less time than receiving it through a pipe.
+                sent = (
+                    _Part(path, offset, len(data), crc32(data))
+                    if header and self._stream.is_verbatim
+                    else data
+                )
+                offset += len(data)
+                ahead.append((piece, workers.submit(_decode_on_a_guess, sent, *edges)))
                 while (
                     sum(len(waiting[0]) for waiting, _ in ahead)
                     > count * _CHUNKS_AHEAD_PER_WORKER * CHUNK_BYTES
@@ -141,11 +154,26 @@ class Document:
                 continue
 
 
-def _decode_on_a_guess(data: bytes, is_first: bool, is_last: bool) -> Chunk | None:
-    """None where the piece breaks a limit, which may only mean that it does not begin between events."""
+class _Part(NamedTuple):
+    path: Path
+    offset: int
+    size: int
+    checksum: int
+
+    def read(self) -> bytes | None:
+        """None where the file has changed meanwhile."""
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(self.offset)
+            data = file.read(self.size)
+        return data if crc32(data) == self.checksum else None
+
+
+def _decode_on_a_guess(sent: bytes | _Part, is_first: bool, is_last: bool) -> Chunk | None:
+    """None leaves the piece to the driver. A broken limit may only mean that it does not begin between events."""
     try:
-        return decode_chunk(data, is_first, is_last)
-    except limits.LimitError:
+        data = sent.read() if isinstance(sent, _Part) else sent
+        return None if data is None else decode_chunk(data, is_first, is_last)
+    except (limits.LimitError, OSError):
         return None
 
 
