@@ -37,6 +37,7 @@ class Sandbox(ExitStack):
         self.variables = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         self.variables["PET_MASTER_PORT"] = str(free_port())  # For torchrun, as pages run side by side.
         (folder / "package").mkdir()
+        shutil.copytree(ROOT / "examples", folder / "examples")
         for name in ("train.py", "package/train.py"):
             shutil.copy(HERE / "jobs" / job, folder / name)
 
@@ -88,16 +89,30 @@ def test_its_code_runs(page, tmp_path):
 
 
 @pytest.mark.docs
-def test_the_readme_shows_what_the_demo_prints(tmp_path):
-    shown = next(code for _, language, code in BLOCK.findall(PAGES[0].read_text()) if language == "text")
-    head, _, table = shown.partition("\n\n")
-    demo = ("run", "-o", tmp_path / "out", "examples/train_transformer.py")
-    printed = cli(*demo, cwd=ROOT, env={"COLUMNS": "110"}).stderr
-    for label in re.findall(r"^\w+", head, re.MULTILINE):
-        assert f"\n{label} " in printed
-    titles, first, *_ = table.splitlines()
-    assert titles.split() in map(str.split, printed.splitlines())
-    assert first[first.index("examples/") :] in printed
+@pytest.mark.parametrize(
+    ("page", "trace"),
+    [
+        ("README.md", "kineto-nvidia/tb-resnet50-2021-06-workers0"),
+        ("docs/gpu-idle.md", "kineto-nvidia/tb-resnet50-2021-06-workers0"),
+        ("docs/gpu-busy.md", "models/tracelens-h100-qwen"),
+        ("docs/late-rank.md", "kineto-nvidia/param-dlrm-8rank"),
+        ("docs/slow-server.md", "serving/vllm-nvidia-native"),
+    ],
+)
+def test_output_shown_for_a_public_trace_is_what_it_prints(traces, page, trace):
+    text, env = (ROOT / page).read_text(), {"COLUMNS": "100"}
+    printed = cli("report", traces / trace, env=env).stdout
+    if "--speedup inf" in text:
+        question = ("--where", "phase=data", "--metric", "host", "--speedup", "inf")
+        printed += cli("whatif", traces / trace, *question, env=env).stdout
+    shown = "".join(code for _, language, code in BLOCK.findall(text) if language == "text").splitlines()
+    assert shown and set(shown) - set(printed.splitlines()) == set()
+
+
+@pytest.mark.docs
+def test_the_tutorials_job_has_the_fault_that_it_says(tmp_path):
+    printed = cli("run", "-o", tmp_path / "out", "examples/slow_loader.py", cwd=ROOT).stderr
+    assert "Verdict   input-bound, at examples/slow_loader.py:25." in printed
 
 
 def anchors(page):

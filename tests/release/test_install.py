@@ -10,7 +10,7 @@ from importlib import metadata
 
 import pytest
 from packaging.requirements import Requirement
-from support import ROOT, TOOLS, require
+from support import ROOT, TOOLS, cli, require
 
 from tracelamp.common.extras import PACKAGES
 
@@ -117,6 +117,19 @@ def test_the_newest_python_with_no_framework_and_no_extra(wheel, tmp_path):
         remedy = here.run("tracelamp", *command, status=2).partition("Install it with: ")[2]
         here.run(*shlex.split(remedy))
         assert then in here.run("tracelamp", *command, status=status)
+
+
+def test_recording_needs_nothing_else_in_the_jobs_environment(wheel, tmp_path):
+    here = Environment(tmp_path, python_of("3.10"))
+    (tmp_path / "plain.py").write_text("total = 0\ntotal += sum(range(3 * 10**6))\n")
+    assert "plain.py:2" in cli("run", "--", tmp_path / "venv/bin/python", "plain.py", cwd=tmp_path).stderr
+    here.install("--no-deps", wheel)
+    (tmp_path / "own.py").write_text(
+        "import tracelamp\nwith tracelamp.profile('out'):\n    sum(range(3 * 10**6))\n"
+    )
+    here.run("python", "own.py")
+    assert "own.py:3" in cli("top", tmp_path / "out", "--by", "line").stdout
+    cli("check", tmp_path / "out")
 
 
 def test_the_oldest_python_with_the_lowest_versions_that_we_declare(wheel, tmp_path):

@@ -13,7 +13,7 @@ function numbersInput(key, label, [first, last], isValid, set) {
     if (input.reportValidity() && text !== state[key]) set({ [key]: text });
   };
   const input = h("input", {
-    size: 7, placeholder: `${first}-${last}`, "aria-label": label, value: state[key], onchange: apply, onkeydown: (event) => event.key === "Enter" && apply(),
+    size: 7, placeholder: first === last ? `${first}` : `${first}-${last}`, "aria-label": label, value: state[key], onchange: apply, onkeydown: (event) => event.key === "Enter" && apply(),
   });
   watch([key], () => (input.value = state[key]));
   return h("label", {}, label, input);
