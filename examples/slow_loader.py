@@ -19,11 +19,10 @@ class Images(Dataset):
 
     def __getitem__(self, index):
         pixels = self.pixels[index]
-        image = (
-            (pixels / 255) ** 2.2
-            if FIXED
-            else torch.tensor([(p / 255) ** 2.2 for p in pixels.flatten().tolist()])
-        )
+        if FIXED:  # noqa: SIM108
+            image = (pixels / 255) ** 2.2
+        else:
+            image = torch.tensor([(p / 255) ** 2.2 for p in pixels.flatten().tolist()])
         return image.view(3, 32, 32), self.labels[index]
 
 

@@ -83,6 +83,16 @@ def test_closed_streams_stay_closed_for_the_job_and_get_nothing_of_ours(tmp_path
     assert (script.out / "report.html").exists() and "Error" not in done.stderr
 
 
+def test_a_stderr_that_cannot_be_written_costs_neither_the_page_nor_the_status(tmp_path):
+    script = job_with(tmp_path, "pass")
+    with script.path.open() as read_only:
+        for arguments, status in ((["run", "-o", "out", "job.py"], 0), (["report", "absent"], 2)):
+            assert (
+                subprocess.run([*TRACELAMP, *arguments], cwd=tmp_path, stderr=read_only).returncode == status
+            )
+    assert (script.out / "report.html").exists()
+
+
 def test_a_malformed_request_is_only_refused(tmp_path):
     script = Script(
         tmp_path,

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+import time
 import zipfile
 
 import pytest
@@ -15,7 +16,7 @@ import tracelamp
 from tracelamp.common.errors import InputError
 from tracelamp.loading import unpacking
 
-RUN = ROOT / "tests" / "release" / "format-2"
+RUN = ROOT / "tests" / "release" / "format-2" / "compiled"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 1234\n"
 
 
@@ -86,6 +87,29 @@ def test_a_copied_run_folder_counts_once(tmp_path):
     assert totals(tmp_path) == totals(RUN)
     assert both.report()["whole_run"] == one.report()["whole_run"]
     assert findings(both) == findings(one) and "trace-repeated" in findings(both, "info")
+
+
+def record(folder, seconds):
+    with tracelamp.profile(folder) as recorder, recorder.step():
+        time.sleep(seconds)
+
+
+def test_two_runs_in_one_folder_are_not_taken_for_ranks(tmp_path):
+    record(tmp_path / "before", 0.05)
+    record(tmp_path / "after", 0.01)
+    assert totals(tmp_path) == totals(tmp_path / "after")
+    (said,) = (at["message"] for at in tracelamp.load(tmp_path).findings if at["code"] == "several-jobs")
+    assert f"left out: {tmp_path / 'before'}" in said
+    named = tracelamp.load(tmp_path / "before", tmp_path / "after")
+    assert len(named.report()["ranks"]) == 2 and findings(named)["several-jobs"] == 2
+
+
+def test_a_folder_for_each_rank_is_one_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for number in range(2):
+        monkeypatch.setenv("RANK", str(number))
+        record(tmp_path / f"rank{number}", 0.01)
+    assert totals(tmp_path)[0] == [0, 1] and "several-jobs" not in findings(tracelamp.load(tmp_path))
 
 
 @pytest.mark.parametrize("name", ["t2.json", "host_1.pt.trace.json.gz", "a.xplane.pb", "b.pftrace"])

@@ -113,6 +113,11 @@ def test_output_shown_for_a_public_trace_is_what_it_prints(traces, page, trace):
 def test_the_tutorials_job_has_the_fault_that_it_says(tmp_path):
     printed = cli("run", "-o", tmp_path / "out", "examples/slow_loader.py", cwd=ROOT).stderr
     assert "Verdict   input-bound, at examples/slow_loader.py:25." in printed
+    source = (ROOT / "examples/slow_loader.py").read_text().splitlines()
+    for number, text in re.findall(
+        r"slow_loader.py:(\d+)  ([^…\n]+)", (ROOT / "docs/tutorial.md").read_text()
+    ):
+        assert source[int(number) - 1].strip().startswith(text)
 
 
 def anchors(page):

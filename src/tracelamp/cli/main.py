@@ -1,5 +1,6 @@
 """The entry point. Verbs import what they need when they run, to keep start-up short."""
 
+import errno
 import io
 import os
 import sys
@@ -61,13 +62,22 @@ def _tracelamp(
     """Names the line behind every operator and kernel. Start with: tracelamp run train.py"""
 
 
+def _is_writable(descriptor: int) -> bool:
+    try:
+        os.write(descriptor, b"")
+    except OSError as error:
+        return error.errno != errno.EBADF
+    return True
+
+
 def _silence_closed_streams() -> None:
     """Python makes a closed stream None, and print then falls back on stdout, which under `run` is the job's.
 
-    The descriptor that takes its place is not inherited, so the job finds the stream closed, as it was given.
+    A wrapper script, such as pyenv's, leaves a file of its own there instead, which cannot be written. The
+    descriptor opened here is not inherited, so the job finds the stream as it was given.
     """
-    for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None or not _is_writable(descriptor):
             setattr(sys, name, Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
 
 

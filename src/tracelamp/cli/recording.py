@@ -75,7 +75,7 @@ def summarise(view: "View", folder: Path, out: TextIO) -> None:
     try:
         print(file=sys.stderr)
         Terminal(out).report(summary)
-    except (BrokenPipeError, SystemExit):  # rich exits when its reader has gone.
+    except (OSError, SystemExit):  # rich exits when its reader has gone.
         write_page(view, folder / runfolder.REPORT_PAGE, summary)
         raise
     write_page(view, folder / runfolder.REPORT_PAGE, summary)

@@ -3,6 +3,9 @@
 from pathlib import Path
 
 from tracelamp.common.findings import Finding, some_of
+from tracelamp.common.runfolder import Manifest
+from tracelamp.common.text import encodable
+from tracelamp.loading.sources import Discovered
 from tracelamp.loading.windows import Window
 from tracelamp.measures.contents import Contents
 
@@ -31,6 +34,73 @@ def one_job(windows: list[Window], *, were_named: bool) -> tuple[list[Window], l
     kept = set(map(id, chosen.windows))
     said = f"read: {some_of(Path(at.source).name for at in chosen.windows)}; left out: {others}"
     return [window for window in windows if id(window) in kept], [Finding("several-jobs", len(jobs), said)]
+
+
+def keep_one_run(found: Discovered, given: set[Path]) -> list[Finding]:
+    """Of our own run folders, drops all but the latest job's, unless the user named each."""
+    by_folder: dict[Path, list[Manifest]] = {}
+    for process in sorted(found.processes, key=lambda process: process.manifest.started_ns):
+        by_folder.setdefault(process.folder.parent, []).append(process.manifest)
+    jobs: list[_OwnJob] = []
+    for folder, manifests in by_folder.items():
+        job = next((job for job in reversed(jobs) if job.could_hold(manifests)), None)
+        if job is None:
+            jobs.append(job := _OwnJob())
+        job.add(folder, manifests)
+    if len(jobs) < 2:
+        return []
+    others = {folder for job in jobs[:-1] for folder in job.folders}
+    latest, earlier = (
+        some_of(encodable(str(at)) for at in sorted(side)) for side in (jobs[-1].folders, others)
+    )
+    if all(not given.isdisjoint({at.folder, at.folder.parent}) for at in found.processes):
+        return [
+            Finding(
+                "several-jobs",
+                len(jobs),
+                f"all were read, as they were named; {earlier} is not of {latest}'s",
+            )
+        ]
+    found.processes = [process for process in found.processes if process.folder.parent not in others]
+    found.sources = [
+        at for at in found.sources if (at.path.parent.parent if at.process else at.path.parent) not in others
+    ]
+    return [Finding("several-jobs", len(jobs), f"read: {latest}; left out: {earlier}")]
+
+
+class _OwnJob:
+    def __init__(self) -> None:
+        self.folders: list[Path] = []
+        self._processes: set[tuple[str, int, int]] = set()
+        self._ranks: set[int | None] = set()
+        self._kin: set[tuple[object, ...]] = set()
+        self._last_ns = 0
+
+    def add(self, folder: Path, manifests: list[Manifest]) -> None:
+        self.folders.append(folder)
+        self._processes.update((at.host, at.pid, at.started_ns) for at in manifests)
+        self._ranks.update(at.rank for at in manifests)
+        self._kin.update(map(_kin, manifests))
+        self._last_ns = max(
+            self._last_ns, *(at.ended_ns or at.started_ns + _FAR_APART_NS for at in manifests)
+        )
+
+    def could_hold(self, manifests: list[Manifest]) -> bool:
+        """A job may have a folder for each capture, for each host's ranks, or for each process."""
+        if any((at.host, at.pid, at.started_ns) in self._processes for at in manifests):
+            return True
+        ranked = [at for at in manifests if at.rank is not None]
+        is_kin = not self._kin.isdisjoint(map(_kin, ranked or manifests))
+        if ranked:
+            return is_kin and self._ranks.isdisjoint(at.rank for at in ranked)
+        return is_kin and manifests[0].started_ns < self._last_ns
+
+
+def _kin(manifest: Manifest) -> tuple[object, ...]:
+    """What the processes of one job share."""
+    if manifest.rank is not None:
+        return (manifest.world_size,)
+    return manifest.host, manifest.launcher or manifest.parent_pid
 
 
 class _Job:

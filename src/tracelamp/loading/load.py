@@ -84,10 +84,10 @@ def _executor(scheduler: str | None) -> Executor:
 class _Reading:
     def __init__(self, executor: Executor, paths: Paths) -> None:
         self.found = found = executor.discover(paths)
+        self.findings = jobs.keep_one_run(found, {Path(path).expanduser() for path in paths})
         self.foreign: list[Window] = []
         self.own: dict[Path, list[Window]] = {process.folder: [] for process in found.processes}
         self.skipped: list[tuple[Path, InputError]] = []
-        self.findings: list[Finding] = []
         self._executor = executor
         self._deduplicator = Deduplicator()
 

@@ -126,12 +126,17 @@ def _under_given_names(found: Discovered, shown_as: dict[Path, Path]) -> Discove
 
 def _drop_copied_processes(found: Discovered) -> None:
     """Of a run folder and its copy, the one that was taken later has more."""
-    originals: dict[object, Path] = {}
+    originals: dict[object, list[OwnProcess]] = {}
     for process in sorted(found.processes, key=_completeness):
         manifest = process.manifest
         identity = (manifest.host, manifest.pid, manifest.started_ns, manifest.rank)
-        if (original := originals.setdefault(identity, process.folder)) != process.folder:
-            found.copied.append((process.folder, original))
+        # Each capture from a process has a folder too, with some of its windows.
+        known, windows = originals.setdefault(identity, []), {entry.folder for entry in manifest.windows}
+        holders = (at for at in known if windows <= {entry.folder for entry in at.manifest.windows})
+        if original := next(holders, None):
+            found.copied.append((process.folder, original.folder))
+        else:
+            known.append(process)
     copies = {copy for copy, _ in found.copied}
     found.processes = [process for process in found.processes if process.folder not in copies]
     found.sources = [at for at in found.sources if not (at.process and at.path.parent in copies)]
@@ -139,7 +144,7 @@ def _drop_copied_processes(found: Discovered) -> None:
 
 def _completeness(process: OwnProcess) -> tuple[int, ...]:
     manifest = process.manifest
-    return not manifest.ended_ns, -manifest.steps_seen, -len(manifest.windows), len(str(process.folder))
+    return -len(manifest.windows), not manifest.ended_ns, -manifest.steps_seen, len(str(process.folder))
 
 
 def _read_logs(processes: list[OwnProcess]) -> None:

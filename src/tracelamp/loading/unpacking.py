@@ -80,7 +80,9 @@ def _save_pipe(path: Path | None, target: Path) -> Path:
             if is_first and size == _BLOCK and not _is_archive(target):
                 registry.recognise(target)  # A pipe may never end.
     if not size:
-        raise InputError("nothing came through the pipe. Check the command that writes to it.")
+        raise InputError(
+            "nothing came through the pipe. Check the command that writes to it, and name a pipe only once."
+        )
     return target
 
 

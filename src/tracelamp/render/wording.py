@@ -1,12 +1,11 @@
 """The sentences and table titles that the terminal and the page share."""
 
 import math
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from tracelamp.analysis.compiled import Fusion
 from tracelamp.analysis.critical import Bottleneck
-from tracelamp.analysis.report import RankSummary, Report
+from tracelamp.analysis.report import Report
 from tracelamp.analysis.stages import StageRow
 from tracelamp.analysis.whole_run import Point
 from tracelamp.common.catalogue import CATALOGUE
@@ -139,20 +138,6 @@ def _bound_by(bottleneck: Bottleneck) -> str:
     where = " at ".join(filter(None, (bottleneck.op, bottleneck.line)))
     kind = {"host": "the host", "unknown": "an unknown cause"}.get(bottleneck.kind, bottleneck.kind)
     return f"{kind} ({bottleneck.share:.0%} of the critical path){f', most of all {where}' * bool(where)}"
-
-
-def rank_row(rank: RankSummary) -> dict[str, object]:
-    parts: Counter[str] = Counter()
-    for step in rank.steps:
-        parts.update(step.breakdown)
-    count = len(rank.steps)
-    return {
-        "rank": rank.rank,
-        "steps": count,
-        "step_ns": parts.total() // count if count else None,
-        "busy_ns": rank.device and rank.device.busy_ns,
-        "parts": {name: time // count for name, time in parts.items()},
-    }
 
 
 def whole_run(report: Report) -> list[tuple[str, str]]:

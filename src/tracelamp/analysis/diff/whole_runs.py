@@ -9,6 +9,7 @@ from tracelamp.analysis.run_time import RunTime, run_time
 from tracelamp.analysis.top import source_of
 from tracelamp.analysis.view import View
 from tracelamp.common.runfolder import PROFILER
+from tracelamp.model.owners import OUR_OWN
 from tracelamp.model.summary import grouped
 
 # One run has no spread to go by, so a change must be this large.
@@ -37,9 +38,19 @@ def compare_runs(before: View, after: View) -> WholeRuns | None:
     overall = _change((), was, now, max(_LEAST_SHARE * was, _LEAST_NS))
     names = dict.fromkeys([*old.phases, *new.phases])
     phases = [_row((name,), old.phases.get(name, 0), new.phases.get(name, 0)) for name in names]
-    worse, better = (old, new) if was > now else (new, old)
-    cause = _cause(worse, better, abs(now - was)) if overall.status != "unchanged" else None
-    return WholeRuns(overall, (old.duration_ns, new.duration_ns), (old.steps, new.steps), phases, cause)
+    steps = _training_steps(before, old), _training_steps(after, new)
+    (worse, better), (more, fewer) = ((old, new), steps) if was > now else ((new, old), steps[::-1])
+    scale = max(more / max(fewer, 1), 1)
+    cause = _cause(worse, better, abs(now - was), scale) if overall.status != "unchanged" else None
+    return WholeRuns(overall, (old.duration_ns, new.duration_ns), steps, phases, cause)
+
+
+def _training_steps(view: View, run: RunTime) -> int:
+    """A trainer marks validation batches as steps too, and they say nothing of a run's length."""
+    history = next((at for at in view.recording.histories if at.rank == run.rank), None)
+    if history is None or "train" not in history.stages:
+        return run.steps
+    return int(history.log["count"][history.log["stage"] == history.stages.index("train")].sum())
 
 
 def rows(before: View, after: View, keys: tuple[str, ...]) -> list[Change]:
@@ -52,15 +63,15 @@ def rows(before: View, after: View, keys: tuple[str, ...]) -> list[Change]:
     for owners, (time, _) in grouped(before.works("wall")[:1], keys).items():
         name = tuple(map(rename, keys, owners))
         old[name] = old.get(name, 0) + time
-    found = [_row(name, old.get(name, 0), new.get(name, 0)) for name in old.keys() | new.keys()]
+    names = (name for name in old.keys() | new.keys() if {OUR_OWN, PROFILER}.isdisjoint(name))
+    found = [_row(name, old.get(name, 0), new.get(name, 0)) for name in names]
     for row in found if "line" in keys else ():
         row.source = source_of(after, row.owners[keys.index("line")])
     return sorted(found, key=lambda row: (row.status == "unchanged", -abs(row.excess), row.owners))
 
 
-def _cause(worse: RunTime, better: RunTime, change_ns: float) -> Cause | None:
-    """The work beside the steps that explains half the change, allowing for the length of the runs."""
-    scale = max(worse.steps / max(better.steps, 1), 1)
+def _cause(worse: RunTime, better: RunTime, change_ns: float, scale: float) -> Cause | None:
+    """The work beside the steps that explains half the change, where the worse run had `scale` times the steps."""
     for cause in sorted(filter(None, [worse.startup, *worse.slow_steps]), key=lambda at: -at.time_ns):
         alike = [at for at in filter(None, [better.startup, *better.slow_steps]) if at.phase == cause.phase]
         left_ns = sum(at.time_ns for at in alike) * (1 if cause.phase == "startup" else scale)
