@@ -91,8 +91,8 @@ def main():
             [peer_python("hta", "HolisticTraceAnalysis==0.5.0", "pandas<2.3"), "-c", HTA, path.parent]
         )
         print(f"HolisticTraceAnalysis: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB")
-        targets.hold("times faster than HolisticTraceAnalysis", peer.seconds / cold, at_least=12)
-        targets.hold("share of its peak memory", peak / peer.peak_mb, at_most=0.333)
+        targets.hold("times faster than HolisticTraceAnalysis", peer.seconds / cold, at_least=20)
+        targets.hold("share of its peak memory", peak / peer.peak_mb, at_most=0.125)
     large = build(REPEATS * 10)
     large_cold, large_peak = report(large, cold=True)
     targets.hold("time at ten times the size", large_cold / cold, at_most=11)

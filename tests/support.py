@@ -228,7 +228,9 @@ class Browser:
     def open(self, url):
         """A page that can reach only this machine. `page.problems` has its errors and refused requests."""
         page = self._launched.new_context(
-            viewport={"width": 1300, "height": 900}, service_workers="block"
+            viewport={"width": 1300, "height": 900},
+            # No file can have one, and the script that blocks them fails in a notebook's sandboxed frame.
+            service_workers="allow" if url.startswith("file:") else "block",
         ).new_page()
         page.problems = []
 

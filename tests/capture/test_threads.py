@@ -113,6 +113,7 @@ CASES = """
         loader = DataLoader(Rows(), 2, num_workers=2, multiprocessing_context="spawn", persistent_workers=True)
         case("spawn", loader)
         case("persistent", loader)
+        time.sleep(0.5)  # torch can abort a spawned worker that exits while it is sending a batch.
         del loader
         case("prefetch", prefetched(Rows()))
         running = prefetched(Rows())
@@ -193,7 +194,7 @@ def test_a_wait_that_falls_outside_the_window_is_known_from_the_step_log(tmp_pat
             def __len__(self):
                 return 96
             def __getitem__(self, row):
-                time.sleep(0.16)  # slow
+                time.sleep(0.32)  # slow
                 return torch.ones(4)
         model = torch.nn.Linear(4, 4)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -205,13 +206,13 @@ def test_a_wait_that_falls_outside_the_window_is_known_from_the_step_log(tmp_pat
     script = Script(tmp_path, source)
     given = advice(script.record("--skip", 3, "--steps", 4))["input-bound"]
     assert given["line"] == script.line("slow") and "step log" in given["message"]
-    assert 5e6 < given["ceiling_ns"] < 22e6
+    assert 10e6 < given["ceiling_ns"] < 44e6
 
     # Workers that prefetch more may all be in the middle of a batch for the whole window.
     copy = shutil.copytree(script.out, tmp_path / "copy", ignore=shutil.ignore_patterns("worker-*"))
     given = advice(tracelamp.load(copy))["input-bound"]
     assert given["line"] == script.line("loader") and "Record more steps" in given["remedy"]
-    assert 5e6 < given["ceiling_ns"] < 22e6
+    assert 10e6 < given["ceiling_ns"] < 44e6
 
 
 def test_a_hot_loop_in_a_collate_function_is_named(cases):

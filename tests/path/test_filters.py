@@ -117,7 +117,7 @@ def test_the_page_has_the_path_and_the_gaps(path, tmp_path, browser):
     cli("report", path, "--html", tmp_path / "page.html")
     page = browser.open((tmp_path / "page.html").as_uri())
     assert "gemm" in page.locator("#gaps").inner_text()
-    page.locator("#tables").get_by_role("button", name="critical", exact=True).first.click()
+    page.locator("#selection").get_by_role("button", name="critical", exact=True).click()
     assert (
         "net.py:5" in page.locator("#tables").inner_text() and "240" in page.locator("#tables").inner_text()
     )

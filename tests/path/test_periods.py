@@ -139,7 +139,7 @@ def test_each_long_gap_has_its_cause_and_the_kernel_that_came_next(tmp_path):
     report = load(tmp_path, [*events, *matmul(2, 1997, 2000, 1000, "next")]).report()
     assert report["idle_gaps"] == [
         {"rank": 0, "step": 0, "start_ns": 100_000, "duration_ns": 1_900_000}
-        | {"op": "aten::unique", "call": None, "line": "a.py:4", "next_kernel": "next"}
+        | {"op": "aten::unique", "call": None, "line": "a.py:4", "next_kernel": "next", "range": None}
     ]
     assert report["verdict"].startswith("slow-host, in aten::unique at a.py:4.")
 

@@ -115,7 +115,7 @@ def test_a_folder_for_each_rank_is_one_job(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["t2.json", "host_1.pt.trace.json.gz", "a.xplane.pb", "b.pftrace"])
 def test_a_git_lfs_pointer_in_a_traces_place_fails_the_check(job, name):
     write(job, POINTER, name)
-    assert "git lfs pull" in cli("check", job, status=1).stdout
+    assert "git lfs pull" in " ".join(cli("check", job, status=1).stdout.split())
 
 
 def test_a_pointer_to_weights_is_only_clutter(job):

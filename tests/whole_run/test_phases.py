@@ -70,7 +70,7 @@ def test_the_page_has_the_whole_run(plain, browser):
     assert all(
         word in page.locator("#run").inner_text() for word in ("checkpoint", "torch", plain.line("score"))
     )
-    page.locator("#flame").get_by_role("button", name="wall").click()
+    page.locator("#selection").get_by_role("button", name="wall").click()
     assert "[startup]" in page.locator("#flame").inner_text()
     page.locator("#run").get_by_role("button", name=plain.line("save")).click()
     assert "torch.save" in page.locator("#source").inner_text() and not page.problems

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import Script, times
+from support import Script, cli_json, times
 from torch.utils.checkpoint import checkpoint
 
 import tracelamp
@@ -45,6 +45,8 @@ def test_a_lightning_fit_that_mostly_validates_and_saves(job):
     script.assert_shares_agree()
     rows = own_rows(script, "lightning/pytorch/")
     assert all(work in rows for work in ("optimizer.step(", "clip_grad_by_norm", "log_metrics"))
+    # Three epochs of 20 batches. Validation batches are steps too, but say nothing of a run's length.
+    assert cli_json("diff", script.out, script.out)["whole_run"]["steps"] == {"before": 60, "after": 60}
 
 
 def test_a_jax_job_compiles_and_evaluates(tmp_path):

@@ -1,6 +1,8 @@
 """The entry point. Verbs import what they need when they run, to keep start-up short."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -82,6 +84,9 @@ def _silence_closed_streams() -> None:
 
 
 def main() -> None:
+    # Collections while modules load and as Python exits find nothing, and took a fifth of a small report's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     _silence_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -519,7 +519,7 @@ _AUDIT = {
     "several-jobs": Entry(
         "warning",
         "jobs",
-        "These traces are of different jobs, by their world sizes or their dates.",
+        "These traces are of different jobs, by their world sizes, their dates or their run folders.",
         "Give one job's files at a time. To compare two, use tracelamp diff.",
     ),
     "collectives-unmatched": Entry(
