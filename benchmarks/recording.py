@@ -21,6 +21,7 @@ import tracelamp
 WINDOW_STEPS = 40
 ROUNDS = 80
 OUTSIDE_ROUNDS = 100
+MARKING_ROUNDS = 1000
 TABLE_ROUNDS = 5
 STEPS_A_TURN = 6
 
@@ -90,6 +91,20 @@ def outside_the_window(name, step, scratch, targets):
         targets.hold(f"{name} step {when} the window, over bare", statistics.median(ratios), at_most=1.02)
 
 
+def marking_a_step(name, step, scratch):
+    """Between real steps our code leaves the processor's caches, so it costs more than in standby.py's empty loop."""
+    with tracelamp.profile(new_folder(scratch), standby=True, sample=False) as recorder:
+
+        def marked():
+            with recorder.step():
+                step()
+
+        rounds = [(median_step(marked, 1), median_step(step, 1)) for _ in range(MARKING_ROUNDS)]
+    added = statistics.median(ours - bare for ours, bare in rounds)
+    bare = statistics.median(bare for _, bare in rounds)
+    print(f"marking adds {added * 1e6:.0f} µs to each {name} step of {bare * 1e3:.1f} ms")
+
+
 def to_a_table(job, scratch):
     """The seconds that torch takes, and then tracelamp."""
     profiler = torch_profiler()
@@ -137,6 +152,8 @@ def main():
         recorded_step(job, scratch, targets)
         outside_the_window("training", job.train, scratch, targets)
         outside_the_window("inference", job.infer, scratch, targets)
+        marking_a_step("training", job.train, scratch)
+        marking_a_step("inference", job.infer, scratch)
         first_table(job, scratch, targets)
     targets.exit()
 

@@ -210,6 +210,7 @@ PAIR = """
 """
 
 
+@pytest.mark.slow
 def test_replacing_a_generator_with_slower_code_fails_the_gate_and_the_reverse_passes(tmp_path):
     script = Script(tmp_path, PAIR)
     for name in ("python", "torch"):

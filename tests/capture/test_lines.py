@@ -130,6 +130,7 @@ def test_the_example_has_lines_and_identical_losses(tmp_path):
     assert "self.mlp(self.norm2(x))" in (script.out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_transformers_gpt2_gets_its_own_model_lines(tmp_path):
     script = Script(
         tmp_path,

@@ -284,6 +284,7 @@ def test_a_worker_that_was_killed_in_the_middle_of_a_line_loses_only_that_batch(
     assert findings(tracelamp.load(copy)) == {}
 
 
+@pytest.mark.slow
 def test_300_windows_beside_busy_threads(python, tmp_path):
     source = """
         import queue, sys, threading

@@ -154,6 +154,7 @@ def test_real_category_totals(traces):
         assert {category: found[category] / 1e6 for category in expected} == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.slow
 def test_little_of_any_real_trace_is_other(traces):
     shares = {}
     for group in ("kineto-nvidia", "kineto-rocm", "kineto-other", "models", "nsys", "serving", "xplane"):

@@ -122,6 +122,7 @@ def test_a_fork_inside_a_window_leaves_the_parents_socket_and_windows_alone(tmp_
     assert run.report()["step_log"][0]["steps"] == 5
 
 
+@pytest.mark.slow
 def test_200_windows_beside_a_busy_thread_and_an_open_span(tmp_path):
     script = Script(
         tmp_path,

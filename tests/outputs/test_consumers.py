@@ -102,6 +102,7 @@ def test_speedscope(run, tmp_path, browser):
 DEVICE_WORK = "category IN ('kernel', 'memcpy', 'memset')"
 
 
+@pytest.mark.slow
 def test_perfetto(run, tmp_path, perfetto):
     query = perfetto(run.export(tmp_path / "a.pftrace"))
     assert query("SELECT name FROM stats WHERE severity IN ('error', 'data_loss') AND value > 0") == []
@@ -122,12 +123,14 @@ def test_perfetto(run, tmp_path, perfetto):
     assert [tuple(row) for row in slices if row[0] not in (None, "step")] == spans.rows()
 
 
+@pytest.mark.slow
 def test_perfetto_has_the_critical_path_as_a_track(run, tmp_path, perfetto):
     query = perfetto(run.export(tmp_path / "a.pftrace", metric="critical"))
     ((time, deepest),) = query("SELECT sum(dur), max(depth) FROM slice WHERE category = 'critical'")
     assert (time, deepest) == (run.top("op", metric="critical")["time_ns"].sum(), 0)
 
 
+@pytest.mark.slow
 def test_perfetto_with_a_step_filter_is_that_step_alone(tmp_path, perfetto):
     path = write(tmp_path, gpu_steps(500))
     cli("export", path, "-o", tmp_path / "all.pftrace")
@@ -141,6 +144,7 @@ def test_perfetto_with_a_step_filter_is_that_step_alone(tmp_path, perfetto):
     ]
 
 
+@pytest.mark.slow
 def test_perfetto_has_the_python_of_our_own_recordings(tmp_path, perfetto):
     run = tracelamp.load(ROOT / "tests/release/format-1/torch", rank=0, step=2)
     query = perfetto(run.export(tmp_path / "a.pftrace"))

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pytest
 from support import TRACELAMP, event, gpu_steps, write
 
 import tracelamp
@@ -32,6 +33,7 @@ def test_a_memory_snapshot_has_no_timeline(opened, traces):
     assert "peak" in page.text("#memory") and page.canvas.count() == 0
 
 
+@pytest.mark.slow
 def test_it_stays_small_says_what_it_left_out_and_keeps_the_total(tmp_path, browser):
     count = 2 * selected.MOST_LEAVES
     path = write(

@@ -46,6 +46,7 @@ def test_healthy_traces_pass_the_audit(traces):
             assert len(run.report()["ranks"]) == (2 if path.suffix == ".sqlite" else 1), path
 
 
+@pytest.mark.slow
 def test_odd_traces(traces):
     folder = traces.parent / "odd-traces"
     for name, expected in json.loads((folder / "expected.json").read_text()).items():

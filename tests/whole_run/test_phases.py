@@ -8,6 +8,8 @@ from support import Script, cli, cli_json, folded, times
 
 import tracelamp
 
+pytestmark = pytest.mark.slow
+
 OF_THE_RUN = {"slow-startup", "evaluation-heavy", "checkpoint-stall", "unrecorded-time", "slow-steps"}
 STEP = "torch.optim.SGD([torch.ones(1)]).step()"
 

@@ -19,6 +19,7 @@ def own_rows(script, file):
     )
 
 
+@pytest.mark.slow
 def test_a_trainer_that_mostly_evaluates(job):
     script = job("trainer", 500)
     verdict = script.report["verdict"]
@@ -30,10 +31,12 @@ def test_a_trainer_that_mostly_evaluates(job):
     assert host.get(script.line("train"), 0) < 0.02 * sum(host.values())
 
 
+@pytest.mark.slow
 def test_its_fixed_twin_is_not_blamed(job):
     assert [given for given in job("trainer", 8).report["advice"] if given["scope"] == "run"] == []
 
 
+@pytest.mark.slow
 def test_a_lightning_fit_that_mostly_validates_and_saves(job):
     script = job("lit")
     lines = {given["code"]: given["line"] for given in script.report["advice"]}
