@@ -195,11 +195,13 @@ def test_a_wait_that_falls_outside_the_window_is_known_from_the_step_log(tmp_pat
                 return 96
             def __getitem__(self, row):
                 time.sleep(0.32)  # slow
-                return torch.ones(4)
+                return row  # To fetch a tensor takes a call to its worker, which a busy machine delays.
         model = torch.nn.Linear(4, 4)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        for batch in torch.utils.data.DataLoader(Rows(), num_workers=8, prefetch_factor=1):  # loader
-            model(batch).sum().backward()
+        batches = iter(torch.utils.data.DataLoader(Rows(), num_workers=8, prefetch_factor=1, collate_fn=list))
+        time.sleep(1)  # Each worker's first batch is then ready.
+        for batch in batches:  # loader
+            model(torch.ones(4)).sum().backward()
             optimizer.step()
             time.sleep(0.002)
     """

@@ -1,6 +1,7 @@
 """Memory by kind, jobs that fail or run out of it, and torch's memory snapshots."""
 
 import gzip
+import itertools
 import json
 import os
 import pickle
@@ -14,6 +15,7 @@ from support import Script, cli, cli_json, findings, op, step, times, write
 
 import tracelamp
 from tracelamp.analysis.growth import growth
+from tracelamp.capture.policy.orders import LogStep
 from tracelamp.capture.runtime import memory_log
 from tracelamp.common.errors import InputError
 from tracelamp.common.runfolder import MEMORY_FIELDS
@@ -163,6 +165,12 @@ def test_growth_is_told_from_a_cache_that_fills_and_from_noise(megabytes, first_
     assert (found and (found.memory, found.first_step)) == (first_step and ("device", first_step))
 
 
+def test_a_leak_that_began_between_two_readings_is_dated_by_its_rate():
+    rows = [(step, 10**9, max(step - 14, 0) * 10**7, 0, 0) for step in (*range(9), *range(16, 40))]
+    found = growth(History(0, None, [], [], [], np.array(rows, [(name, "<i8") for name in MEMORY_FIELDS])))
+    assert (found.first_step, found.step_bytes, found.total_bytes) == (15, 10**7, 25 * 10**7)
+
+
 def test_a_real_snapshot(traces, tmp_path, browser):
     copy = write(tmp_path, gzip.compress((traces / SNAPSHOT).read_bytes(), 1), "no-suffix")
     for path in (traces / SNAPSHOT, copy):
@@ -220,6 +228,21 @@ def test_a_damaged_snapshot_gets_our_own_error_or_none(traces, tmp_path):
         except InputError:
             refused += 1
     assert 30 < refused < 100
+
+
+def test_memory_that_is_rising_is_read_at_every_step_however_slow_that_is(monkeypatch):
+    ticks = itertools.count(10**12, 10**6)
+    monkeypatch.setattr(memory_log, "perf_counter_ns", lambda: next(ticks))
+
+    def readings(step_bytes):
+        log, count = memory_log.MemoryLog(), 0
+        for number in range(40):
+            if next(ticks) >= log.next_ns:
+                log.add(LogStep(number, 10**6, None, False), lambda at=number: (at * step_bytes, 0))
+                count += 1
+        return count
+
+    assert readings(4 << 20) == 40 and readings(0) < 6
 
 
 def test_an_accelerators_memory_is_logged_and_explains_its_failure(tmp_path, monkeypatch):

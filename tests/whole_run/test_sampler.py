@@ -24,11 +24,11 @@ def test_python_between_operators_keeps_its_own_time(tmp_path, python):
         tmp_path,
         """
         import json, time, tracelamp, zlib
-        data, spent = bytes(range(256)) * 1000, {"python": 0, "native": 0, "gil": 0}
+        data, spent = bytes(range(256)) * 2000, {"python": 0, "native": 0, "gil": 0}
         with tracelamp.profile("out", standby=True):
             began = time.perf_counter()
             while (now := time.perf_counter()) < began + 6:
-                while time.perf_counter() < now + 0.002: pass  # python
+                while time.perf_counter() < now + 0.004: pass  # python
                 spent["python"] += (then := time.perf_counter()) - now
                 zlib.compress(data)  # native
                 spent["native"] += time.perf_counter() - then

@@ -38,11 +38,20 @@ def growth(history: History, *, ran_out: bool = False) -> Growth | None:
         )
         readings, least_bytes, share = _LEAST[ran_out]
         if (start := _start(rise, readings)) is not None:
-            total, steps = int(rise[start:].sum()), int((ended - began)[start:].sum())
+            total, lengths = int(rise[start:].sum()), (ended - began)[start:]
+            lengths[0] = _steps_of_first_rise(rise[start:], lengths)
             if total >= max(least_bytes, share * log[column][-1]):
-                first, last, each = int(began[start]) + 1, int(ended[-1]), total // max(steps, 1)
+                first, last = int(ended[start] - lengths[0]) + 1, int(ended[-1])
+                each = total // max(int(lengths.sum()), 1)
                 return Growth(history.rank, memory, first, last, each, each * (last - first + 1))
     return None
+
+
+def _steps_of_first_rise(rise: Array, lengths: Array) -> int:
+    """Readings can be far apart, and the growth began somewhere between two. The later rate says where."""
+    later = int(rise[1:].sum())
+    steps = round(int(rise[0]) * int(lengths[1:].sum()) / later) if later > 0 else int(lengths[0])
+    return min(max(steps, 1), int(lengths[0]))
 
 
 def _start(rise: Array, least: int) -> int | None:

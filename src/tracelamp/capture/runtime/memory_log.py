@@ -45,7 +45,10 @@ class MemoryLog:
         # One slow reading is the scheduler's doing, and must not cost the log its next seconds.
         before_ns, self._last_cost_ns = self._last_cost_ns, perf_counter_ns() - began_ns
         self.next_ns = unspent_ns + min(before_ns, self._last_cost_ns) * _TIMES_ITS_COST
-        return self._grows(None if step.recorded else allocated if allocated >= 0 else host)
+        grows = self._grows(None if step.recorded else allocated if allocated >= 0 else host)
+        if self._rises and self._rises[-1] >= _LEAST_GROWTH:  # The job may have only a few steps left.
+            self.next_ns = min(self.next_ns, began_ns)
+        return grows
 
     def flush(self, path: Path) -> None:
         with self._flushing:
