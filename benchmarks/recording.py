@@ -92,7 +92,7 @@ def outside_the_window(name, step, scratch, targets):
 
 
 def marking_a_step(name, step, scratch):
-    """Between real steps our code leaves the processor's caches, so it costs more than in standby.py's empty loop."""
+    """Between real steps, marking costs several times what it does in standby.py's empty loop."""
     with tracelamp.profile(new_folder(scratch), standby=True, sample=False) as recorder:
 
         def marked():

@@ -45,6 +45,11 @@ def kinds(held):
     return {at["owner"]: at["bytes"] for at in held["by_kind"]}
 
 
+def device_growth(megabytes, steps):
+    rows = [(step, 10**9, megabytes(step) * 10**6, 0, 0) for step in steps]
+    return growth(History(0, None, [], [], [], np.array(rows, [(name, "<i8") for name in MEMORY_FIELDS])))
+
+
 def test_the_peak_by_kind_has_the_sizes_of_the_tensors(tmp_path):
     sizes = json.loads(Script(tmp_path, TRAINING).bare().stdout)
     small, large = (tracelamp.load(tmp_path / name).report()["memory"][0] for name in ("small", "large"))
@@ -160,14 +165,12 @@ def test_an_exception_that_leaves_a_block_has_its_step(tmp_path):
     ],
 )
 def test_growth_is_told_from_a_cache_that_fills_and_from_noise(megabytes, first_step):
-    rows = [(step, 10**9, megabytes(step) * 10**6, 0, 0) for step in range(1000)]
-    found = growth(History(0, None, [], [], [], np.array(rows, [(name, "<i8") for name in MEMORY_FIELDS])))
+    found = device_growth(megabytes, range(1000))
     assert (found and (found.memory, found.first_step)) == (first_step and ("device", first_step))
 
 
 def test_a_leak_that_began_between_two_readings_is_dated_by_its_rate():
-    rows = [(step, 10**9, max(step - 14, 0) * 10**7, 0, 0) for step in (*range(9), *range(16, 40))]
-    found = growth(History(0, None, [], [], [], np.array(rows, [(name, "<i8") for name in MEMORY_FIELDS])))
+    found = device_growth(lambda step: max(step - 14, 0) * 10, [*range(9), *range(16, 40)])
     assert (found.first_step, found.step_bytes, found.total_bytes) == (15, 10**7, 25 * 10**7)
 
 
