@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
-from support import manifests
+from support import manifests, until
 
 from tracelamp.capture.control.commands import Commands
 from tracelamp.capture.policy import events
@@ -130,13 +130,33 @@ def test_a_pause_reaches_cuda_and_xpu_together_from_any_thread(tmp_path):
     machine = Machine(tmp_path, whole_block=True)
     try:
         elsewhere(machine.answer, {"command": "pause", "activities": ["device"]})
-        assert {name: device.off for name, device in machine.running.items()} == {
-            "cuda": {"device"},
-            "xpu": {"device"},
-        }
+        until(lambda: machine.running["cuda"].off)
+        assert machine.running["cuda"].off == machine.running["xpu"].off == {"device"}
         machine.answer({"command": "resume"})
         assert [device.off for device in machine.running.values()] == [set(), set()]
     finally:
+        machine.dispatcher.stop()
+    assert machine.abuses == []
+
+
+def test_a_pause_that_finds_another_thread_in_our_code_is_tried_again(tmp_path):
+    machine, asked, may_leave = Machine(tmp_path, whole_block=True), threading.Event(), threading.Event()
+
+    def pause_and_stay():
+        with machine.dispatcher.guard.excluding_other_threads():
+            machine.answer({"command": "pause", "activities": ["device"]})
+            asked.set()
+            may_leave.wait()
+
+    threading.Thread(target=pause_and_stay).start()
+    try:
+        asked.wait()
+        machine.dispatcher.safe_point()
+        assert machine.running["cuda"].off == set()
+        may_leave.set()
+        until(lambda: machine.running["cuda"].off == {"device"})
+    finally:
+        may_leave.set()
         machine.dispatcher.stop()
     assert machine.abuses == []
 
@@ -249,7 +269,12 @@ class Recording(RuleBasedStateMachine):
 
     @invariant()
     def is_legal(self):
-        self.dispatcher.safe_point()
+        # A safe point gives up while the watchdog's thread is at work, and that thread changes the state.
+        with self.dispatcher.guard.excluding_other_threads():
+            self.dispatcher.safe_point()
+            self.check()
+
+    def check(self):
         policy, window, machine = self.dispatcher.policy, self.dispatcher.window, self.machine
         assert machine.abuses == []
         assert [

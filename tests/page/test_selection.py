@@ -129,8 +129,16 @@ def test_a_cpu_runs_source_has_each_phase_and_comes_into_sight(opened, recorded)
     assert "self.inner(x)  # <b>first</b> </script>" in current.inner_text()
     assert 0 < current.bounding_box()["y"] < 700
     titles = page.page.locator("#source th").all_inner_texts()
-    cells = page.page.locator("#source tr", has_text="optimizer.step()").locator("td").all_inner_texts()
-    assert cells[titles.index("self")].endswith("s") and cells[titles.index("phase")] == "optimizer"
+    row = page.page.locator("#source tr", has_text="optimizer.step()").locator("td")
+    cells = row.all_inner_texts()
+    # The way into the optimizer is "other", and a busy machine can make that the larger part.
+    line = f"*test_selection.py:{cells[0]}"
+    phases = tracelamp.load(recorded).top("phase", where=f"line={line}")["phase"].to_list()
+    assert "optimizer" in phases and set(phases) <= {"optimizer", "other"}
+    assert [
+        part.split()[0] for part in row.nth(titles.index("phase")).get_attribute("title").split(", ")
+    ] == phases
+    assert cells[titles.index("self")].endswith("s") and cells[titles.index("phase")] == phases[0]
     assert cells[titles.index("backward")] == ""
     page.click("#source", "Close the source")
     page.click("#selection", "memory")
