@@ -10,6 +10,7 @@ import tracelamp
 
 CASES = """
     import copy, json, re, sys, time, warnings
+    from unittest import mock
     import torch, tracelamp
     torch.set_num_threads(1)
     x, COUNT, facts = torch.ones(4).sin(), 100_000, {}  # A first call can wait for the disk.
@@ -102,6 +103,17 @@ CASES = """
         for _ in range(60):
             generator()
 
+    def both():
+        x.sin()  # both-sin
+        x.cos()  # both-cos
+
+    # On a busy machine an event can seem to cost as much as a tiny operator does.
+    with mock.patch("tracelamp.capture.lines.calibration.event_ns", return_value=10**6):
+        with tracelamp.profile("tiny-operators"):
+            for _ in range(500):
+                both()
+            [both() for _ in range(500)]
+
     layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
     with tracelamp.profile("fast-path"), torch.no_grad():
         batch = torch.ones(1, 2, 8)
@@ -171,6 +183,13 @@ def test_sampling_never_hides_the_end_of_a_loop(cases):
     for folder, count in (("many", 60), ("compiled-generator", 3)):
         found = tracelamp.load(cases.folder / folder).top("line,link", where="op=aten::sin")
         assert found.drop("time_ns").rows() == [(cases.line("after-generator"), "direct", count)]
+
+
+def test_operators_as_quick_as_plain_lines_keep_their_own_lines(cases):
+    run = tracelamp.load(cases.folder / "tiny-operators")
+    for name in ("sin", "cos"):
+        found = run.top("line,link", where=f"op=aten::{name}")
+        assert found.drop("time_ns").rows() == [(cases.line(f"both-{name}"), "direct", 1000)]
 
 
 def test_a_slow_line_after_it_is_not_taken_for_the_loop(cases):

@@ -20,7 +20,7 @@ from tracelamp.capture.runtime.uncompiled import uncompiled
 from tracelamp.common.runfolder import LEAVE, LINE_BITS
 
 BLOCK = 64  # Lines and calls between one look at a thread and the next.
-# In costs of an event. Blocks with a lower mean are dense, and no operator fits in a shorter gap.
+# In costs of an event. Blocks with a lower mean are dense, and an operator seldom fits in a shorter gap.
 _DENSE, _LONG_GAP = 7, 6
 _WORTH_STOPPING_NS = 150_000
 _WORTH_WIDENING_NS = 2_000_000
@@ -143,10 +143,10 @@ class ThreadTracer(ABC):
     def _suspend(self, loop: Loop) -> bool:
         log, operators = self._log, None if self.tracing.has_other_collectors else self.tracing.operators
         is_bounded = not loop.has_long_gap and self._sees_the_end_of(loop)
-        if not is_bounded:
-            self._cancel = operators.before_next(self._operator_comes) if operators else None
-            if self._cancel is None and self._is_recorded:
-                return False
+        # Gaps only suggest that a loop runs no operator, so the framework is asked wherever it can tell.
+        self._cancel = operators.before_next(self._operator_comes) if operators else None
+        if self._cancel is None and not is_bounded and self._is_recorded:
+            return False
         places = log.codes.places(loop.stack)
         log.hot_lines |= loop.own_lines
         log.hot_lines.update(places[: loop.depth][-1:])
