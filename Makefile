@@ -24,7 +24,7 @@ test-firefox: $(VENV)/.develops tools
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m firefox $(ARGS)
 
 test-compile: $(VENV)/.develops tools
-	$(BIN)/pytest -m compile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m compile $(ARGS)
 
 # XLA's profiler server binds every interface, so these run in a network that has loopback alone.
 test-xla: $(VENV)/.develops tools $(TOOLS)/xla/ready

@@ -48,7 +48,7 @@ class Environment:
         return done.stdout
 
     def install(self, *requirements):
-        self.run("pip", "install", "--quiet", "--prefer-binary", *requirements)
+        self.run("pip", "install", "--quiet", "--prefer-binary", "--no-compile", *requirements)
 
     def test(self, *arguments):
         """Our own tests, against what is installed here."""
