@@ -29,7 +29,8 @@ class Rows(torch.utils.data.Dataset):
 def training(is_fixed, fault):
     model = nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 256))
     optimizer, history = torch.optim.SGD(model.parameters(), lr=1e-4), []
-    for batch in torch.utils.data.DataLoader(Rows(is_fixed or fault != "input-bound"), batch_size=2):
+    batch_size = 1 if fault == "launch-bound" else 2  # So that the fault is most of a step.
+    for batch in torch.utils.data.DataLoader(Rows(is_fixed or fault != "input-bound"), batch_size):
         output = model(batch)
         if fault == "launch-bound":
             cells = output.detach().flatten()[:3000]

@@ -222,10 +222,11 @@ def test_a_change_to_every_operator_is_not_put_down_to_the_machine(tmp_path, cha
     assert (diff.drift, diff.overall.status) == (0, "slower")
 
 
-def with_step_log(view, times_ms):
+def with_step_log(view, times_ms, data_wait_ms=0):
     log = np.zeros(len(times_ms), [(name, np.int64) for name in STEP_FIELDS])
     log["step"], log["count"], log["stage"] = np.arange(len(log)) + 20, 1, -1
     log["time_ns"] = log["longest_ns"] = np.array(times_ms) * 1e6
+    log["data_wait_ns"] = data_wait_ms * 1e6
     view.histories = [History(0, log, [], [], [])]
     return view
 
@@ -240,6 +241,20 @@ def test_unrecorded_steps_overrule_recorded_ones(tmp_path, after_ms, status):
     diff = by_module(before, with_step_log(ours(tmp_path, noisy(2)), after_ms))
     assert (diff.overall.status, diff.passes(0.05)) == (status, status != "slower")
     assert (diff.unrecorded_steps is None) == (len(after_ms) == 2)
+
+
+@pytest.mark.parametrize(
+    ("count", "data_wait_ms", "status"),
+    [(8, 0, "unchanged"), (30, 0, "slower"), (8, 9, "slower")],
+    ids=["a slow moment", "a lasting slowdown", "waits that the window missed"],
+)
+def test_a_few_steps_that_are_slower_unrecorded_than_recorded_prove_nothing(
+    tmp_path, count, data_wait_ms, status
+):
+    step_ms = len(LAYERS)
+    before = with_step_log(ours(tmp_path, noisy(1)), [step_ms] * count)
+    after = with_step_log(ours(tmp_path, noisy(2)), [step_ms + 9] * count, data_wait_ms)
+    assert by_module(before, after).overall.status == status
 
 
 def test_page_faults_widen_the_margins_only_by_what_they_explain(tmp_path):

@@ -35,6 +35,14 @@ def test_work_from_before_the_window_is_in_no_period(tmp_path):
     assert findings(run, "info")["unrecorded-work"] == 1
 
 
+@pytest.mark.parametrize(("begins", "period", "is_behind"), [(33_000, 34_000, False), (90_000, 1000, True)])
+def test_loading_code_that_was_just_compiled_is_not_earlier_work(tmp_path, begins, period, is_behind):
+    compiling = mark("_compile.compile_inner (dynamo_timed)", 10, 29_000)
+    run = load(tmp_path, [step(0, 0, 30_020), compiling, *matmul(5, 30_000, begins, 1000)])
+    assert periods(run) == [(period, 1000)]
+    assert ("unrecorded-work" in findings(run, "info")) == is_behind
+
+
 def test_starved_time_is_apart_from_queued_lost_and_unrecorded_time(tmp_path):
     events = [
         step(0, 0, 10_000),

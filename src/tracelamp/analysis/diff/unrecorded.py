@@ -33,12 +33,16 @@ def judged(
     logs = [sides for sides in logs if min(map(len, sides)) >= LEAST_STEPS]
     if not logs:
         return None
-    groups = [(_samples(old), _samples(new)) for old, new in logs]
+    groups = [(_samples(old, "time_ns"), _samples(new, "time_ns")) for old, new in logs]
     was, now = (float(mean[0]) for mean in noise.means(groups, 1))
     counts = [sum(int(sides[side]["count"].sum()) for sides in logs) for side in (0, 1)]
     margin = float(noise.margin(groups, np.array([ALPHA]))[0]) + was * min(drift.doubt, abs(drift.factor - 1))
     if min(counts) < _MOST_SAMPLES and recorded.margin is not None:  # So few can agree by chance.
         margin = max(margin, recorded.margin * was / max(recorded.before, 1))
+        # Recording speeds nothing up, so steps that are slower without it met a slow moment of the machine's.
+        waits = [(_samples(old, "data_wait_ns"), _samples(new, "data_wait_ns")) for old, new in logs]
+        waited, waits_now = (float(mean[0]) for mean in noise.means(waits, 1))
+        margin += max(was - waited - recorded.before, now - waits_now - recorded.after, 0)
     # The machine's speed is known only for the windows, so it can excuse a difference but not make one.
     allowance = (recorded.after - recorded.before - recorded.excess) * now / max(recorded.after, 1)
     excess = now - was - float(np.clip(allowance, min(now - was, 0), max(now - was, 0)))
@@ -62,7 +66,7 @@ def _steady(view: View, stage: str | None) -> Array:
     return steady
 
 
-def _samples(log: Array) -> noise.Steps:
+def _samples(log: Array, field: str) -> noise.Steps:
     parts = np.array_split(log, min(len(log), _MOST_SAMPLES))
-    means = np.array([part["time_ns"].sum() / part["count"].sum() for part in parts])
+    means = np.array([part[field].sum() / part["count"].sum() for part in parts])
     return noise.Steps(len(parts), np.zeros(len(parts), np.intp), means)
