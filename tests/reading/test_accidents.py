@@ -8,8 +8,10 @@ import subprocess
 import tarfile
 import time
 import zipfile
+from pathlib import Path
 
 import pytest
+import zstandard
 from support import ROOT, TRACELAMP, cli, cli_json, document, findings, gpu_steps, times, write
 
 import tracelamp
@@ -128,6 +130,14 @@ def test_a_pointer_to_weights_is_only_clutter(job):
 def test_an_archive_reads_as_its_folder(job, tmp_path, kind):
     write(job, b"\0\5\26\7", "__MACOSX/._t0.json")
     assert totals(shutil.make_archive(tmp_path / "sent", kind, tmp_path, "job")) == totals(job)
+
+
+def test_a_tar_file_may_be_packed_with_zstd(job, tmp_path):
+    write(job, os.urandom(400_000), "weights.bin")
+    packed = zstandard.compress(Path(shutil.make_archive(tmp_path / "sent", "tar", job)).read_bytes())
+    assert totals(write(tmp_path, packed, "sent.tar.zst")) == totals(job)
+    cut = tracelamp.load(write(tmp_path, packed[:200_000], "cut.tar.zst"))
+    assert times(cut, "op") == totals(job)[1] and "file-unreadable" in findings(cut, "error")
 
 
 def test_a_packed_run_folder_gives_its_page_and_leaves_nothing_behind(tmp_path):

@@ -355,8 +355,8 @@ _READING = {
     "file-skipped": Entry(
         "info",
         "files",
-        "Some files are not traces, or repeat other files, and were skipped.",
-        "Name a file directly to learn more about it.",
+        "Some files were skipped: they are not traces, repeat other files, or are archives inside a folder.",
+        "Name a file directly to read an archive, or to learn more about any other.",
     ),
     "trace-repeated": Entry(
         "info",

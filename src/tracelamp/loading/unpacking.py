@@ -11,12 +11,15 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
+import zstandard
+
 from tracelamp.common import limits
 from tracelamp.common.errors import InputError
+from tracelamp.readers.streams import ZSTD_WINDOW, is_zstd
 
 STDIN = "-"
 MOST_MEMBERS = 100_000
@@ -29,6 +32,7 @@ _DAMAGE = (
     tarfile.TarError,
     zlib.error,
     lzma.LZMAError,
+    zstandard.ZstdError,
     EOFError,
     RuntimeError,
     OSError,
@@ -91,7 +95,7 @@ def _is_archive(path: Path) -> bool:
         if path.is_file():
             if _is_zip(path):
                 return True
-            with tarfile.open(path) as archive:
+            with _open_tar(path) as archive:
                 return archive.next() is not None
     return False
 
@@ -100,6 +104,21 @@ def _is_zip(path: Path) -> bool:
     """By its start, as one that is cut off has lost its end."""
     with path.open("rb") as file:
         return file.read(4) == b"PK\3\4"
+
+
+@contextmanager
+def _open_tar(path: Path) -> Iterator[tarfile.TarFile]:
+    """Before Python 3.14, tarfile knows every usual compression but zstd."""
+    with path.open("rb") as file:
+        if is_zstd(file.peek()):
+            decompressor = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW)
+            with tarfile.open(
+                None, "r|", decompressor.stream_reader(file, read_across_frames=True)
+            ) as archive:
+                yield archive
+        else:
+            with tarfile.open(fileobj=file) as archive:
+                yield archive
 
 
 def _extract(archive: Path, folder: Path) -> InputError | None:
@@ -134,7 +153,7 @@ def _zip_members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _tar_members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    with tarfile.open(path) as archive:
+    with _open_tar(path) as archive:
         size = 0
         for count, entry in enumerate(archive, 1):
             _check_count(count)

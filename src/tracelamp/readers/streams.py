@@ -13,6 +13,7 @@ _BLOCK = 1 << 20
 _GZIP_INPUT = 1 << 15  # Damage loses the output of one piece of input, so the pieces are small.
 _HEAD = 4096
 _GZIP, _ZSTD, _ZSTD_SKIPPABLE = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x2a\x4d\x18"
+ZSTD_WINDOW = 1 << 31  # The largest that zstd --long writes.
 _MOST_LAYERS = 2
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -39,7 +40,7 @@ class Stream:
         for _ in range(_MOST_LAYERS):  # Downloads and upload tools often compress a file again.
             if head.startswith(_GZIP):
                 blocks = _gunzip(blocks)
-            elif head.startswith(_ZSTD) or head[1:4] == _ZSTD_SKIPPABLE:
+            elif is_zstd(head):
                 blocks = _unzstd(blocks)
             else:
                 break
@@ -78,6 +79,10 @@ class Stream:
             yield block
 
 
+def is_zstd(head: bytes) -> bool:
+    return head.startswith(_ZSTD) or head[1:4] == _ZSTD_SKIPPABLE
+
+
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     first = b""
     for block in blocks:
@@ -113,7 +118,7 @@ def _unzstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
         def read(self, size: int) -> bytes:
             return next(filter(None, blocks), b"")
 
-    reader = zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(
+    reader = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW).stream_reader(
         Source(),  # type: ignore[arg-type]
         read_across_frames=True,
     )
