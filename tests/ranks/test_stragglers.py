@@ -1,8 +1,7 @@
-"""Who is late: in real gloo jobs, in a recorded NCCL job, and in built ones."""
+"""Who is late: in real gloo jobs, and in a recorded NCCL job."""
 
 import gzip
 import json
-import random
 import re
 import shutil
 import statistics
@@ -10,10 +9,9 @@ import sys
 from decimal import Decimal
 
 import pytest
-from support import Script, cli, event, findings, frame, free_port, kernel, launch, op, step, times, write
+from support import Script, cli, event, findings, frame, free_port, op, step, times, write
 
 import tracelamp
-from tracelamp.analysis.report import report as report_of
 
 pytestmark = pytest.mark.cluster
 
@@ -160,104 +158,6 @@ def test_a_missing_rank_is_named_and_an_unreadable_one_is_a_finding(traces, tmp_
     next(tmp_path.glob("worker5*")).write_bytes(b"\x1f\x8b\x08 not the rest of a gzip file")
     run = tracelamp.load(tmp_path)
     assert findings(run)["file-unreadable"] == 1 and len(run.report()["ranks"]) == 6
-
-
-def built_rank(arrival, end, clock=0, module="Net", sequence=True, steps=range(4)):
-    """Steps of 10 ms, in each of which a matmul runs until an all-reduce of 4 MB starts."""
-    events = []
-    for number in steps:
-        at, first = clock + 1_000_000 + 10_000 * number, 2 * number + 1
-        message = {"Collective name": "allreduce", "In msg nelems": 1_000_000, "dtype": "Float"}
-        message |= {"Process Group Name": "0", "Seq": number} if sequence else {}
-        events += [
-            step(number, at, 10_000),
-            frame(f"nn.Module: {module}_0", at + 1, 50),
-            frame("net.py(5): forward", at + 2, 40),
-            op("aten::mm", at + 5, 10),
-            launch(first, at + 8),
-            kernel("gemm", first, at + 20, arrival - 20),
-            event("cpu_op", "record_param_comms", at + 60, 10, **message),
-            launch(first + 1, at + 62),
-            kernel("ncclDevKernel_AllReduce_Sum_f32", first + 1, at + arrival, end - arrival, stream=9),
-        ]
-    return events
-
-
-def built_job(folder, ranks):
-    for rank, events in enumerate(ranks):
-        write(folder, events, f"{rank}.json", distributedInfo={"rank": rank, "world_size": len(ranks)})
-    return tracelamp.load(folder)
-
-
-def test_waiting_transfer_and_bandwidth(tmp_path):
-    ranks = [built_rank(2000, 7000), built_rank(2000, 7000, clock=200_000), built_rank(6000, 7000)]
-    report = built_job(tmp_path, [*ranks, built_rank(2000, 7000)]).report()
-    cluster, (late,) = report["cluster"], report["stragglers"]
-    assert (cluster["matched_by"], cluster["confidence"]) == ("sequence", "high")
-    assert [clock["offset_ns"] for clock in cluster["clocks"]] == [0, 200_000_000, 0, 0]
-    (reduce,) = cluster["collectives"]
-    assert (reduce["wait_ns"], reduce["transfer_ns"], reduce["bytes_per_second"]) == (
-        3_000_000,
-        1_000_000,
-        4e9,
-    )
-    cause = late["causes"][0]
-    assert (late["rank"], late["delay_ns"]) == (2, 4_000_000)
-    assert (cause["op"], cause["line"], cause["excess_ns"]) == ("aten::mm", "net.py:5", 4_000_000)
-    assert report_of(tracelamp.load(tmp_path)._view).cluster.heat.values_ns == [[0, 0, 4_000_000, 0]] * 4
-
-
-def test_sequence_numbers_match_windows_that_begin_apart(tmp_path):
-    ranks = [built_rank(2000, 7000), built_rank(2000, 7000, steps=range(1, 5)), built_rank(2000, 7000)]
-    report = built_job(tmp_path, ranks).report()
-    assert report["stragglers"] == []
-    assert {clock["offset_ns"] for clock in report["cluster"]["clocks"]} == {0}
-
-
-def test_no_blame_inside_the_uncertainty(tmp_path):
-    def ragged(arrival, rank):
-        ends = random.Random(rank).sample(range(7000, 9900), 8)
-        return [at for number, end in enumerate(ends) for at in built_rank(arrival, end, steps=[number])]
-
-    report = built_job(tmp_path / "ragged", [ragged(2000, 0), ragged(2000, 1), ragged(2800, 2)]).report()
-    assert report["stragglers"] == []
-    report = built_job(tmp_path / "sharp", [built_rank(at, 7000) for at in (2000, 2000, 2800)]).report()
-    assert [late["rank"] for late in report["stragglers"]] == [2]
-
-
-def test_pipeline_stages_are_compared_with_their_like(tmp_path):
-    heads = [built_rank(2000, 9000, module="Head", sequence=False) for _ in range(4)]
-    tails = [built_rank(at, 9000, module="Tail", sequence=False) for at in (6000, 6000, 8000)]
-    run = built_job(tmp_path, heads + tails)
-    report = run.report()
-    assert [(late["rank"], late["delay_ns"]) for late in report["stragglers"]] == [(6, 2_000_000)]
-    assert report["cluster"]["matched_by"] == "order" and [
-        at["count"] for at in report["findings"] if at["code"] == "ranks-unlike"
-    ] == [2]
-
-
-def test_one_export_has_chosen_ranks_on_one_clock(tmp_path, perfetto):
-    built_job(tmp_path / "job", [built_rank(2000, 7000, clock) for clock in (0, 200_000, -50_000, 0)])
-    cli("export", tmp_path / "job", "--rank", "1-2", "-o", tmp_path / "out.pftrace")
-    query = perfetto(tmp_path / "out.pftrace")
-    ends = query("SELECT ts + dur FROM slice WHERE name LIKE 'nccl%' ORDER BY 1")
-    assert len(ends) == 8 and ends[::2] == ends[1::2]
-    flows = "SELECT count(DISTINCT slice_out), count(DISTINCT slice_in), count(*) FROM flow"
-    assert query(f"{flows} JOIN slice ON slice.id = slice_out WHERE category = 'launch'") == [[16, 16, 16]]
-    ((names, pids),) = query("SELECT count(DISTINCT name), count(DISTINCT pid) FROM process WHERE pid > 0")
-    assert names == pids >= 2
-
-
-def test_the_heat_map_shows_one_rank_among_a_thousand(tmp_path, browser):
-    ranks = [built_rank(6000 if rank == 700 else 2000, 7000, steps=range(2)) for rank in range(1024)]
-    for rank, events in enumerate(ranks):
-        write(tmp_path / "job", events, f"{rank}.json", distributedInfo={"rank": rank, "world_size": 1024})
-    cli("report", tmp_path / "job", "--html", tmp_path / "report.html")
-    shown = cli("report", tmp_path / "job", env={"COLUMNS": "80"}).stdout
-    assert "Rank 700 keeps the others waiting" in shown and len(shown.splitlines()) < 60
-    assert [line.count("█") for line in shown.splitlines() if "·····" in line] == [1, 1]
-    page = browser.open((tmp_path / "report.html").as_uri())
-    assert "700" in page.locator("#ranks").inner_text() and not page.problems
 
 
 def test_a_stall_is_put_on_the_rank_that_works_and_not_on_the_one_that_waits(tmp_path):

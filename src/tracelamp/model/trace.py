@@ -21,6 +21,8 @@ INFERRED_CORRELATIONS_FROM = 2**62
 
 # A pause's activity, for time that went to the line tracer itself.
 TRACING = "tracing"
+# And for time in which a collector held the job up. Its operators, Python and device are paused too.
+COLLECTOR = "collector"
 
 
 class Kind(IntEnum):

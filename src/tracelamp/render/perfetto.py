@@ -21,7 +21,7 @@ from tracelamp.model.nesting import nest
 from tracelamp.model.owners import UNOWNED
 from tracelamp.model.protos import messages
 from tracelamp.model.timelines import frame_spans
-from tracelamp.model.trace import Kind, Track, is_device_work, paused
+from tracelamp.model.trace import COLLECTOR, Kind, Track, is_device_work, paused
 from tracelamp.readers.perfetto.exported import FINDINGS_TRACK, SOURCES_ARGUMENT, SOURCES_TRACK, STATED_KEYS
 from tracelamp.render.lanes import lanes
 from tracelamp.render.names import python_span_name
@@ -200,7 +200,7 @@ class _WindowWriter:
         self._write_marks("Steps", "step", named, facts)
 
     def _write_pauses(self) -> None:
-        for activity in ACTIVITIES:
+        for activity in (*ACTIVITIES, COLLECTOR):
             cover = paused(self._window.pauses, activity)
             named = [
                 (start, end, f"{activity} paused") for start, end in zip(cover.start, cover.end, strict=True)

@@ -9,6 +9,7 @@ from tracelamp.analysis.advice.found import Advice, Found
 from tracelamp.analysis.advice.job import Job, owned_by
 from tracelamp.analysis.advice.rules import RULES
 from tracelamp.analysis.critical import Bottleneck, Path
+from tracelamp.analysis.ranks.collector_stalls import collector_stalls
 from tracelamp.analysis.ranks.stragglers import Straggler
 from tracelamp.analysis.top import source_of, tells_apart, top
 from tracelamp.analysis.view import View
@@ -27,6 +28,7 @@ _CLOSE_SECOND = 0.3
 _MOSTLY = 0.5
 _OFF_THE_PATH = 0.05
 _CLEARLY_MORE = 1.25
+_STALL_WORTH_SAYING = 0.1
 _BOTTLENECKS = {
     "host": "the host",
     "input": "input",
@@ -74,11 +76,15 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
     ranked = [(given, found) for given, found in ranked if given.ceiling_ns >= found.least_to_lead_ns]
     if ranked and not (stragglers and ranked[0][0].ceiling_ns <= _CLEARLY_MORE * stragglers[0].delay_ns):
         leads.insert(0, _about(*ranked[0], job))
-    leads = leads or list(filter(None, [_unexplained(job, bottleneck)]))
+    stalled = _held_by_the_profiler(job)
+    if not (leads or stalled):
+        leads = list(filter(None, [_unexplained(job, bottleneck)]))
     if has_errors:
         leads.insert(0, "The capture is incomplete: see the errors below.")
     elif doubts := [finding.code for finding in view.findings if finding.code in _IMPLAUSIBLE]:
         leads.insert(0, f"The trace is not plausible ({', '.join(doubts)}), so what follows may be wrong.")
+    elif stalled:
+        leads.insert(0, stalled)
     is_trifling = not leads and bottleneck.kind != "compute" and _is_too_short(job)
     health = (
         "the work is too short for any known fix to matter" if is_trifling else "no known fix would gain much"
@@ -90,6 +96,19 @@ def diagnose(view: View, stragglers: list[Straggler]) -> Diagnosis:
         start = "" if leads else (is_busy and busy.where_to_start(job)) or _heaviest(job)
         sentences += [_starved(job), start]
     return Diagnosis(not leads, " ".join(filter(None, sentences)), advice, bottleneck)
+
+
+def _held_by_the_profiler(job: Job) -> str | None:
+    worst = {at.step: at for at in sorted(collector_stalls(job.view), key=lambda at: at.time_ns)}
+    steps = {step.number for window in job.view.windows for step in job.view.steps(window)}
+    if sum(at.time_ns for at in worst.values()) <= _STALL_WORTH_SAYING * job.step_ns * max(len(steps), 1):
+        return None
+    rank, step, time_ns = max(worst.values(), key=lambda at: at.time_ns)
+    return (
+        f"The profiler itself held rank {rank} for {duration(time_ns)}{f' in step {step}' * (step is not None)}. "
+        "The other ranks' waits for it are in these figures, so "
+        f"{'choose other steps with --step' if steps - worst.keys() else 'record again after a warm-up step'}."
+    )
 
 
 def _about_a_snapshot(view: View) -> str:

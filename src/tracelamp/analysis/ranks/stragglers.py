@@ -6,6 +6,7 @@ from statistics import median_low
 import numpy as np
 
 from tracelamp.analysis.clocks import Clocks
+from tracelamp.analysis.ranks.collector_stalls import collector_stalls
 from tracelamp.analysis.top import source_of
 from tracelamp.analysis.view import View
 from tracelamp.loading.windows import Window
@@ -67,6 +68,7 @@ def delays(view: View, matched: Matched, clocks: Clocks, kinds: dict[int, int]) 
     usual = quantile_by(alike, start, int(alike.max(initial=0)) + 1, 0.5)[alike]
     pair = group(matched.window, matched.step)[0]
     order, found = np.argsort(pair, kind="stable"), []
+    stalls = {(at.rank, at.step): at.time_ns for at in collector_stalls(view)}
     for _, of_pair in runs(pair[order]):
         rows = order[of_pair]
         number, row = int(matched.window[rows[0]]), int(matched.step[rows[0]])
@@ -81,7 +83,7 @@ def delays(view: View, matched: Matched, clocks: Clocks, kinds: dict[int, int]) 
                 Delay(
                     window.rank,
                     step and step.number,
-                    delay,
+                    max(delay - stalls.get((window.rank, step and step.number), 0), 0),
                     unsure,
                     time,
                     began,

@@ -9,7 +9,7 @@ from tracelamp.model.arrays import NONE
 from tracelamp.model.categories import CATEGORIES
 from tracelamp.model.owners import NO_LAUNCH, NO_OP, UNOWNED
 from tracelamp.model.stacks import Frame, FrameKind
-from tracelamp.model.trace import Kind, Pause, Step, Track
+from tracelamp.model.trace import COLLECTOR, Kind, Pause, Step, Track
 from tracelamp.readers.perfetto.slices import Slice
 from tracelamp.readers.span_rows import Described, SpanRows
 
@@ -55,7 +55,11 @@ class Exported:
             builder.steps.append(
                 Step(int(step[1]), whole.start, end - whole.start, track, step[2] or None, *sizes)
             )
-        elif whole.category == "pause" and is_timed and whole.name.partition(" ")[0] in ACTIVITIES:
+        elif (
+            whole.category == "pause"
+            and is_timed
+            and whole.name.partition(" ")[0] in (*ACTIVITIES, COLLECTOR)
+        ):
             builder.pauses.append(Pause(whole.name.partition(" ")[0], whole.start, end))
         elif kind is not None:
             title = _LANE.sub("", title)

@@ -5,7 +5,7 @@ import numpy as np
 from tracelamp.common.findings import Finding, some_of
 from tracelamp.common.text import duration
 from tracelamp.model.intervals import Intervals
-from tracelamp.model.trace import Kind, Pause, is_device_work
+from tracelamp.model.trace import COLLECTOR, Kind, Pause, is_device_work
 from tracelamp.readers.builder import TraceBuilder
 
 _LEAST_NS = 1_000_000
@@ -27,7 +27,7 @@ def pause_for(builder: TraceBuilder) -> None:
     builder.pauses += [
         Pause(activity, *edges)
         for edges in zip(held.start.tolist(), held.end.tolist(), strict=True)
-        for activity in ("ops", "python", "device")
+        for activity in ("ops", "python", "device", COLLECTOR)
     ]
     said = f"{duration(held.total_ns)} in {some_of(np.array(names)[counted])}"
     builder.findings.append(Finding("collector-blocked", int(counted.sum()), said))
