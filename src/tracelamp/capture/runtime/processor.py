@@ -35,8 +35,12 @@ def page_faults() -> int:
 def private_bytes() -> int:
     """This process's resident memory, less mapped files, which the system can take back. -1 where not known."""
     try:
-        with Path("/proc/self/statm").open("rb", buffering=0) as file:
-            _, resident, shared, *_ = file.read(200).split()
+        # Between two steps, a Path and a file object would more than double what this costs the job.
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+        try:
+            _, resident, shared, *_ = os.read(descriptor, 200).split()
+        finally:
+            os.close(descriptor)
     except (OSError, ValueError):
         return -1
     return (int(resident) - int(shared)) * resource.getpagesize()
