@@ -9,7 +9,7 @@ GPU_PYTHON := $(if $(filter cpu,$(DEVICE)),$(BIN)/python,$(PYTHON))
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tracelamp-dev
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-slow test-firefox test-compile test-xla test-cluster test-models test-install test-docs test-sglang test-vllm test-gpu gpu-wheels lint bench docs tools ci-tools
+.PHONY: demo test test-slow test-firefox test-compile test-xla test-cluster test-models test-install test-docs test-sglang test-vllm test-gpu gpu-wheels lint bench docs tools other-pythons
 
 demo: $(VENV)/.runs
 	$(BIN)/tracelamp run examples/train_transformer.py
@@ -110,7 +110,7 @@ docs: $(VENV)/.runs
 tools: $(VENV)/.runs
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/install_test_tools.sh
 
-ci-tools: tools $(foreach tool,eslint xla python3.10 python3.14 python3.15,$(TOOLS)/$(tool)/ready)
+other-pythons: $(foreach tool,xla python3.10 python3.14 python3.15,$(TOOLS)/$(tool)/ready)
 
 # torch goes first and alone, so that no other package chooses its version.
 $(VENV)/.runs: pyproject.toml
