@@ -19,7 +19,7 @@ import zstandard
 
 from tracelamp.common import limits
 from tracelamp.common.errors import InputError
-from tracelamp.readers.streams import ZSTD_WINDOW, is_zstd
+from tracelamp.readers.streams import is_zstd, zstd_reader
 
 STDIN = "-"
 MOST_MEMBERS = 100_000
@@ -111,10 +111,7 @@ def _open_tar(path: Path) -> Iterator[tarfile.TarFile]:
     """Before Python 3.14, tarfile knows every usual compression but zstd."""
     with path.open("rb") as file:
         if is_zstd(file.peek()):
-            decompressor = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW)
-            with tarfile.open(
-                None, "r|", decompressor.stream_reader(file, read_across_frames=True)
-            ) as archive:
+            with tarfile.open(fileobj=zstd_reader(file), mode="r|") as archive:
                 yield archive
         else:
             with tarfile.open(fileobj=file) as archive:

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelamp.attribution.compiling import compiling
 from tracelamp.measures.completion import bounds
 from tracelamp.measures.device_states import DeviceStates
 from tracelamp.measures.graph import Graph, are_syncs
@@ -84,9 +83,9 @@ class Activity:
         stepping = [step.track for step in trace.steps if trace.tracks[step.track].device is None]
         return self.cover(rows[np.isin(trace.spans.track[rows], stepping)] if stepping else rows)
 
-    @cached_property
+    @property
     def compiling(self) -> Intervals:
-        return compiling(self.attributed.trace)
+        return self.states.compiling
 
     @cached_property
     def syncs(self) -> Array:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelamp.attribution.compiling import compiling
 from tracelamp.common.stages import DECODE, DRAFT, IDLE, MIXED, SERVING_STAGES
 from tracelamp.measures import overhead
 from tracelamp.measures.device_states import DeviceStates
@@ -143,7 +142,7 @@ def _backlog_end(states: DeviceStates, step: Array) -> int:
     is_staged = Meaning.PAGEABLE.among(meaning) & ~Meaning.TO_HOST.among(meaning)
     least = np.maximum(np.where(is_staged, _LATE_PAGEABLE_NS, _LATE_NS), _LATE_SHARE * (ready - began))
     # Code that was just compiled must be loaded before it runs, which is no wait for earlier work.
-    least = np.maximum(least, compiling(trace).within(np.minimum(began, ready), ready))
+    least = np.maximum(least, states.compiling.within(np.minimum(began, ready), ready))
     late = start[start - ready >= least]
     syncs = states.unrecorded
     blocked = syncs.end[

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tracelamp.attribution.compiling import compiling
 from tracelamp.model.arrays import NONE, Array, Interner, group, pick
 from tracelamp.model.attributed import Attributed
 from tracelamp.model.edges import EdgeKind
@@ -56,6 +57,10 @@ class DeviceStates:
         self.lost_launches, self.late_launches = (
             _launches_without_kernels(attributed, launches, work) if len(work) else (work, work)
         )
+
+    @cached_property
+    def compiling(self) -> Intervals:
+        return compiling(self.attributed.trace)
 
     @cached_property
     def any_busy(self) -> Intervals:

@@ -14,7 +14,6 @@ from tracelamp.measures.measure import Selected
 from tracelamp.model.arrays import NONE, Array, sum_by
 from tracelamp.model.intervals import Intervals, unions_by
 from tracelamp.model.summary import Summary
-from tracelamp.model.trace import COLLECTOR, paused
 
 _WORTH_SAYING_NS = 1_000_000
 
@@ -27,7 +26,6 @@ class Periods:
     period: Array  # Less what a pause hid.
     busy: Array  # The union of the device work that the step launched.
     working: Array  # How much of the period a device, or with none an operator, ran in.
-    collector: Array  # How long the collector held the job up.
     unseen: Intervals  # When nothing was recorded.
     unrecorded_ns: int
 
@@ -50,7 +48,6 @@ class Periods:
             period,
             busy,
             working,
-            paused(activity.attributed.trace.pauses, COLLECTOR).within(bounds.start, bounds.end),
             activity.unseen,
             int(before + (within[:-1].sum() if len(period) > 1 else within[0])),
         )

@@ -6,6 +6,8 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+import zstandard
+
 from tracelamp.common import limits
 from tracelamp.common.text import encodable
 
@@ -13,7 +15,7 @@ _BLOCK = 1 << 20
 _GZIP_INPUT = 1 << 15  # Damage loses the output of one piece of input, so the pieces are small.
 _HEAD = 4096
 _GZIP, _ZSTD, _ZSTD_SKIPPABLE = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x2a\x4d\x18"
-ZSTD_WINDOW = 1 << 31  # The largest that zstd --long writes.
+_ZSTD_WINDOW = 1 << 31  # The largest that zstd --long writes.
 _MOST_LAYERS = 2
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -83,6 +85,11 @@ def is_zstd(head: bytes) -> bool:
     return head.startswith(_ZSTD) or head[1:4] == _ZSTD_SKIPPABLE
 
 
+def zstd_reader(source: BinaryIO) -> zstandard.ZstdDecompressionReader:
+    decompressor = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW)
+    return decompressor.stream_reader(source, read_across_frames=True)
+
+
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     first = b""
     for block in blocks:
@@ -112,16 +119,11 @@ def _gunzip(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _unzstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    import zstandard
-
     class Source:
         def read(self, size: int) -> bytes:
             return next(filter(None, blocks), b"")
 
-    reader = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW).stream_reader(
-        Source(),  # type: ignore[arg-type]
-        read_across_frames=True,
-    )
+    reader = zstd_reader(Source())  # type: ignore[arg-type]
     try:
         while block := reader.read1(_BLOCK):
             yield block

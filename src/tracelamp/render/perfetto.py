@@ -9,7 +9,6 @@ import numpy as np
 
 from tracelamp.analysis.critical import path_pieces
 from tracelamp.analysis.view import View
-from tracelamp.common.runfolder import ACTIVITIES
 from tracelamp.loading.copies import fingerprints
 from tracelamp.loading.windows import Window
 from tracelamp.measures.path import period_edges
@@ -21,8 +20,14 @@ from tracelamp.model.nesting import nest
 from tracelamp.model.owners import UNOWNED
 from tracelamp.model.protos import messages
 from tracelamp.model.timelines import frame_spans
-from tracelamp.model.trace import COLLECTOR, Kind, Track, is_device_work, paused
-from tracelamp.readers.perfetto.exported import FINDINGS_TRACK, SOURCES_ARGUMENT, SOURCES_TRACK, STATED_KEYS
+from tracelamp.model.trace import Kind, Track, is_device_work, paused
+from tracelamp.readers.perfetto.exported import (
+    EXPORTED_PAUSES,
+    FINDINGS_TRACK,
+    SOURCES_ARGUMENT,
+    SOURCES_TRACK,
+    STATED_KEYS,
+)
 from tracelamp.render.lanes import lanes
 from tracelamp.render.names import python_span_name
 
@@ -200,7 +205,7 @@ class _WindowWriter:
         self._write_marks("Steps", "step", named, facts)
 
     def _write_pauses(self) -> None:
-        for activity in (*ACTIVITIES, COLLECTOR):
+        for activity in EXPORTED_PAUSES:
             cover = paused(self._window.pauses, activity)
             named = [
                 (start, end, f"{activity} paused") for start, end in zip(cover.start, cover.end, strict=True)

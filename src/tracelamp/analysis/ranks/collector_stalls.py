@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tracelamp.analysis.view import View
 from tracelamp.measures.periods import Periods
 from tracelamp.model.arrays import NONE
+from tracelamp.model.trace import COLLECTOR, paused
 
 
 class Stall(NamedTuple):
@@ -15,11 +16,14 @@ class Stall(NamedTuple):
 
 def collector_stalls(view: View) -> list[Stall]:
     """Of every rank, selected or not, in the selected steps."""
-    if view.peers is None or not view.peers.matched.count:
+    windows = view.recording.windows
+    any_stalled = any(pause.activity == COLLECTOR for window in windows for pause in window.pauses)
+    if not (any_stalled and view.peers and view.peers.matched.count):
         return []
     held: list[Stall] = []
-    for window in view.recording.windows:
-        times = window.measure(Periods).collector.tolist()
+    for window in windows:
+        bounds = window.measure(Periods).bounds
+        times = paused(window.pauses, COLLECTOR).within(bounds.start, bounds.end).tolist()
         rows = enumerate(window.steps) if window.steps else [(NONE, None)]
         held += [
             Stall(window.rank, step and step.number, times[row])

@@ -14,6 +14,7 @@ from tracelamp.readers.perfetto.slices import Slice
 from tracelamp.readers.span_rows import Described, SpanRows
 
 FINDINGS_TRACK = "tracelamp findings"
+EXPORTED_PAUSES = (*ACTIVITIES, COLLECTOR)
 SOURCES_ARGUMENT = "sources"
 SOURCES_TRACK = "tracelamp export"
 _RANK = re.compile(r"rank (\d{1,9})")
@@ -55,11 +56,7 @@ class Exported:
             builder.steps.append(
                 Step(int(step[1]), whole.start, end - whole.start, track, step[2] or None, *sizes)
             )
-        elif (
-            whole.category == "pause"
-            and is_timed
-            and whole.name.partition(" ")[0] in (*ACTIVITIES, COLLECTOR)
-        ):
+        elif whole.category == "pause" and is_timed and whole.name.partition(" ")[0] in EXPORTED_PAUSES:
             builder.pauses.append(Pause(whole.name.partition(" ")[0], whole.start, end))
         elif kind is not None:
             title = _LANE.sub("", title)
